@@ -1,0 +1,39 @@
+"""Aligned memory from the operating system."""
+
+import contextlib
+import ctypes
+import mmap
+
+import numpy as np
+
+from memory.dtypes import Array
+
+ALIGNMENT = 64
+HUGE_PAGE = 2 << 20
+
+# NumPy's ABI puts an array's data pointer straight after the object header.
+_DATA_POINTER = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: Array) -> int:
+    """Where an array's data starts. `array.ctypes.data` costs as much as a small model's run."""
+    return _word_at(id(array) + _DATA_POINTER).value
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed bytes on a cache line; large blocks get huge pages, which spare the TLB."""
+    if nbytes < HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return _aligned(np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT)[:nbytes]
+    pages = mmap.mmap(-1, round_up(nbytes, HUGE_PAGE) + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel built without huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(np.frombuffer(pages, np.uint8), HUGE_PAGE)[:nbytes]
+
+
+def _aligned(block: Array, alignment: int) -> Array:
+    return block[-address_of(block) % alignment :]

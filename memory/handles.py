@@ -1,0 +1,88 @@
+"""Tensor handles: created without memory, placed by a plan, resolved by each run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memory.allocation import address_of
+from memory.dtypes import Array
+from memory.errors import InvalidArgumentError, PipelineError
+from memory.tensor_info import TensorInfo
+
+SHARED = 0
+"""The base of memory that all runs share, such as weights. It is zero: offsets are absolute."""
+ARENA = 1
+"""The base of a run's intermediate tensors. Its inputs and outputs take the bases after it."""
+
+
+class Address(NamedTuple):
+    """A place as every run sees it: an index into the run's table of bases, and bytes past it."""
+
+    base: int
+    offset: int
+
+
+class TensorHandle:
+    """Names a tensor's bytes without owning them, so that concurrent runs share one handle."""
+
+    def __init__(self, info: TensorInfo) -> None:
+        self.info = info
+        self.constant: Array | None = None
+        self.parent: TensorHandle | None = None
+        self._offset_in_parent = 0
+        self._address: Address | None = None
+
+    @classmethod
+    def of_constant(cls, value: Array) -> "TensorHandle":
+        handle = cls(TensorInfo.of(value))
+        handle.constant = value
+        return handle
+
+    def sub_tensor(self, info: TensorInfo, offset: int = 0) -> "TensorHandle":
+        """A handle on the bytes of this one that start at `offset`."""
+        if offset < 0 or offset + info.nbytes > self.info.nbytes:
+            raise InvalidArgumentError(f"{info} at byte {offset} does not fit inside {self.info}")
+        handle = TensorHandle(info)
+        handle.parent = self.root
+        handle._offset_in_parent = self._offset_in_parent + offset
+        return handle
+
+    @property
+    def root(self) -> "TensorHandle":
+        return self.parent or self
+
+    def place(self, address: Address) -> None:
+        if self._address or self.parent or self.constant is not None:
+            raise PipelineError(f"the handle of {self.info} already has its memory")
+        self._address = address
+
+    @property
+    def address(self) -> Address:
+        if self.parent:
+            base, offset = self.parent.address
+            return Address(base, offset + self._offset_in_parent)
+        if self.constant is not None:
+            # Only now, since most constants are repacked and never read where they lie.
+            self.constant = np.require(self.constant, requirements=["C", "A"])
+            return Address(SHARED, address_of(self.constant))
+        if self._address is None:
+            raise PipelineError(f"the handle of {self.info} has no memory until it is planned")
+        return self._address
+
+
+class WorkingMemory:
+    """One run's buffers, indexed by base. Workloads are re-entrant because they get only this."""
+
+    def __init__(self, *buffers: Array) -> None:
+        """Takes the arena, then a C-contiguous array for each further base."""
+        self._buffers = dict(enumerate(buffers, ARENA))
+
+    def bases(self) -> list[int]:
+        return [0, *map(address_of, self._buffers.values())]
+
+    def view(self, handle: TensorHandle) -> Array:
+        if handle.constant is not None:
+            return handle.constant
+        base, offset = handle.address
+        data = self._buffers[base].reshape(-1).view(np.uint8)[offset : offset + handle.info.nbytes]
+        return data.view(handle.info.dtype).reshape(handle.info.shape)

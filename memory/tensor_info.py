@@ -1,0 +1,101 @@
+"""What a tensor is, apart from where it lives."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from numpy.typing import DTypeLike
+
+from memory.dtypes import Array, DataType, data_type
+from memory.errors import InvalidArgumentError
+
+Shape: TypeAlias = tuple[int, ...]
+
+FREE = -1
+"""A dimension that the model leaves to its caller."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = (stored - zero point) * scale, with one pair in all or one per index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.scales or len(self.scales) != len(self.zero_points):
+            raise InvalidArgumentError(
+                f"quantisation needs a zero point for each scale, got {len(self.scales)} scales "
+                f"and {len(self.zero_points)} zero points"
+            )
+        if self.axis is None and len(self.scales) > 1:
+            raise InvalidArgumentError("quantisation with several scales needs an axis")
+
+    def __str__(self) -> str:
+        if self.axis is not None:
+            return f"{len(self.scales)} scales on axis {self.axis}"
+        return f"scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}"
+
+
+@dataclass(frozen=True, init=False, slots=True)
+class TensorInfo:
+    """Shape and element type, and for a quantised tensor what its integers stand for."""
+
+    shape: Shape
+    dtype: DataType
+    quantization: Quantization | None
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dtype: DTypeLike = "float32",
+        quantization: Quantization | None = None,
+    ) -> None:
+        try:
+            extents = tuple(map(operator.index, shape))
+        except TypeError as error:
+            raise InvalidArgumentError(f"a shape is a sequence of integers, not {shape}") from error
+        if extents and min(extents) < FREE:
+            raise InvalidArgumentError(f"shape {extents} has a negative dimension")
+        object.__setattr__(self, "shape", extents)
+        object.__setattr__(self, "dtype", data_type(dtype))
+        object.__setattr__(self, "quantization", quantization)
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorInfo":
+        return cls(array.shape, array.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_static(self) -> bool:
+        return FREE not in self.shape
+
+    def admits(self, shape: Shape) -> bool:
+        """Whether `shape` is this one, with any extent in the free dimensions."""
+        return len(shape) == self.ndim and all(
+            ours in (FREE, theirs) for ours, theirs in zip(self.shape, shape, strict=True)
+        )
+
+    def __str__(self) -> str:
+        extents = ", ".join("?" if extent == FREE else str(extent) for extent in self.shape)
+        suffix = f" ({self.quantization})" if self.quantization else ""
+        return f"{self.dtype}[{extents}]{suffix}"
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """Row-major strides, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

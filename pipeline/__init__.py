@@ -1,0 +1,1 @@
+"""An asyncio dataflow inference engine for TFLite and ONNX models."""

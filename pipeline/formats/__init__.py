@@ -1,0 +1,1 @@
+"""Importers. A format's quirks end here."""

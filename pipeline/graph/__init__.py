@@ -1,0 +1,1 @@
+"""Models as graphs: the builder, the importers' common form, and the passes."""

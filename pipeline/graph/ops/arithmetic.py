@@ -1,0 +1,117 @@
+"""Elementwise arithmetic and activations."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from memory import data_type
+from memory.dtypes import FLOAT32
+from workloads.layers import Dequantize, Quantize, Where
+from workloads.nodes import Operand, Tensor, alike, apply, as_tensor, elementwise
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("minimum", a, b)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return elementwise("equal", a, b)
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    return apply(Where(), as_tensor(condition), *alike(a, b))
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return elementwise("sqrt", x)
+
+
+def exp(x: Tensor) -> Tensor:
+    return elementwise("exp", x)
+
+
+def log(x: Tensor) -> Tensor:
+    return elementwise("log", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return elementwise("tanh", x)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return elementwise("sigmoid", x)
+
+
+def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
+
+
+def relu6(x: Tensor) -> Tensor:
+    return clip(x, 0, 6)
+
+
+def leaky_relu(x: Tensor, slope: Operand = 0.01) -> Tensor:
+    """With a tensor of slopes, this is PReLU."""
+    return where(x < 0, x * slope, x)
+
+
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return where(x < 0, elementwise("expm1", x) * alpha, x)
+
+
+def hard_sigmoid(x: Tensor, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
+    return clip(x * slope + offset, 0, 1)
+
+
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x)
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return relu(x) + elementwise("log1p", exp(-abs(x)))
+
+
+def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
+    if approximate:
+        return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * (elementwise("erf", x * math.sqrt(0.5)) + 1)
+
+
+def batch_norm(
+    x: Tensor,
+    scale: Operand,
+    bias: Operand,
+    mean: Operand,
+    variance: Operand,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Normalises by stored statistics, which broadcast against `x`."""
+    x, scale, bias, mean, variance = alike(x, scale, bias, mean, variance)
+    gain = scale / sqrt(variance + epsilon)
+    return x * gain + (bias - mean * gain)
+
+
+def quantize(
+    x: Tensor, scale: Operand, zero_point: Operand = 0, dtype: DTypeLike = np.int8
+) -> Tensor:
+    """Scale and zero point broadcast against `x`. A zero point that is a tensor sets the type."""
+    return apply(Quantize(), *alike(x, scale), as_tensor(zero_point, data_type(dtype)))
+
+
+def dequantize(x: Tensor, scale: Operand, zero_point: Operand = 0) -> Tensor:
+    """Float layers between `dequantize` and `quantize` run on integer kernels."""
+    return apply(Dequantize(), x, as_tensor(scale, FLOAT32), as_tensor(zero_point, x.dtype))

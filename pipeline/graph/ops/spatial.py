@@ -1,0 +1,210 @@
+"""Convolution and pooling, on tensors of [batch, *spatial, channels]."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from memory import Array, Shape
+from pipeline.graph.ops.reductions import mean, reduce
+from pipeline.graph.ops.shaping import broadcast_to, expand_dims, flip, pad, reshape, transpose
+from workloads.layers import Convolution, Pool, Window
+from workloads.layers.base import require
+from workloads.nodes import Operand, Tensor, apply, as_tensor
+
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Literal["valid", "same", "same_lower"] | int | Sequence[PerAxis]
+"""By name, or as a count or a (before, after) pair, for all spatial axes or for each.
+
+"same" keeps ceil(extent / stride) outputs and puts an odd element last; "same_lower" puts it first.
+"""
+
+
+def _per_axis(value: PerAxis, ndim: int) -> Shape:
+    values = tuple(map(int, value)) if isinstance(value, Sequence) else (int(value),) * ndim
+    require(len(values) == ndim, f"expected {ndim} values, got {value}")
+    return values
+
+
+def _pairs(padding: int | Sequence[PerAxis], ndim: int) -> tuple[tuple[int, int], ...]:
+    given = padding if isinstance(padding, Sequence) else [padding] * ndim
+    require(len(given) == ndim, f"expected padding for {ndim} axes, got {padding}")
+    return tuple((pair[0], pair[1]) for pair in (_per_axis(each, 2) for each in given))
+
+
+def window(
+    x: Tensor, size: PerAxis, stride: PerAxis, dilation: PerAxis, padding: Padding
+) -> Window:
+    """The window that these arguments describe over the spatial axes of `x`."""
+    ndim = x.ndim - 2
+    require(ndim > 0, f"expected [batch, *spatial, channels], got {x.shape}")
+    counts = (_per_axis(value, ndim) for value in (size, stride, dilation))
+    bare = Window(next(counts), next(counts), next(counts), _pairs(0, ndim))
+    if not isinstance(padding, str):
+        return replace(bare, padding=_pairs(padding, ndim))
+    require(padding in ("valid", "same", "same_lower"), f"{padding!r} is not a kind of padding")
+    if padding == "valid":
+        return bare
+    axes = zip(x.shape[1:-1], bare.strides, bare.reach, strict=True)
+    totals = [max((-(-n // step) - 1) * step + reach - n, 0) for n, step, reach in axes]
+    befores = [(total + (padding == "same_lower")) // 2 for total in totals]
+    return replace(bare, padding=tuple((b, t - b) for b, t in zip(befores, totals, strict=True)))
+
+
+def conv(
+    x: Tensor,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolution with weights [out, *window, in / groups]. Depthwise when groups = channels."""
+    weights = as_tensor(weights, x.dtype)
+    require(weights.ndim == x.ndim, f"expected weights of rank {x.ndim}, got {weights.shape}")
+    layer = Convolution(window(x, weights.shape[1:-1], stride, dilation, padding), groups)
+    offsets = np.zeros(weights.shape[0]) if bias is None else bias
+    return apply(layer, x, weights, as_tensor(offsets, x.dtype))
+
+
+def conv_transpose(
+    x: Tensor,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: int | Sequence[PerAxis] = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Transposed convolution with weights [out, *window, in / groups].
+
+    Each axis grows to (extent - 1) * stride + the window's reach, less `padding`, which may be
+    negative. It is one ordinary convolution that computes each phase of the stride as further
+    channels, and a shuffle of those into place, so no product is spent on inserted zeros.
+    """
+    weights = as_tensor(weights, x.dtype)
+    require(weights.ndim == x.ndim, f"expected weights of rank {x.ndim}, got {weights.shape}")
+    full = window(x, weights.shape[1:-1], stride, dilation, 0)
+    filters, strides, ndim = weights.shape[0], full.strides, full.ndim
+    require(
+        groups > 0 and filters % groups == 0, f"{groups} groups do not divide {filters} filters"
+    )
+    phased = _phase_filters(_dilated(weights, full), strides, groups)
+    per_group = (groups, 1, filters // groups)
+    if bias is not None:
+        bias = reshape(as_tensor(bias, x.dtype), per_group)
+        bias = reshape(broadcast_to(bias, (groups, math.prod(strides), per_group[2])), [-1])
+    # Zeros added to the input, rather than to the result, so that the margin gets its bias.
+    wanted = _pairs(padding, ndim)
+    margins = [
+        [max(-(side // step), 0) for side in pair]
+        for pair, step in zip(wanted, strides, strict=True)
+    ]
+    around = [
+        [taps - 1 + m for m in pair] for taps, pair in zip(phased.shape[1:], margins, strict=False)
+    ]
+    y = conv(x, phased, bias, padding=around, groups=groups)
+
+    batch, *extents, _ = y.shape
+    y = reshape(y, (batch, *extents, groups, *strides, per_group[2]))
+    paired = itertools.chain(*((1 + axis, ndim + 2 + axis) for axis in range(ndim)))
+    y = transpose(y, (0, *paired, ndim + 1, 2 * ndim + 2))
+    y = reshape(y, (batch, *np.multiply(extents, strides), filters))
+    crops = [
+        (-before - margin[0] * step, -after - margin[1] * step - (-reach % step))
+        for (before, after), margin, step, reach in zip(
+            wanted, margins, strides, full.reach, strict=True
+        )
+    ]
+    return pad(y, [(0, 0), *crops, (0, 0)])
+
+
+def _dilated(weights: Tensor, full: Window) -> Tensor:
+    """Weights with the window's gaps written out as zeros."""
+    for axis, (gap, reach) in enumerate(zip(full.dilations, full.reach, strict=True), 1):
+        if gap > 1:
+            before, after = weights.shape[:axis], weights.shape[axis + 1 :]
+            spaced = _pad_end(expand_dims(weights, axis + 1), axis + 1, gap)
+            weights = _pad_end(reshape(spaced, (*before, -1, *after)), axis, reach)
+    return weights
+
+
+def _phase_filters(weights: Tensor, strides: Shape, groups: int) -> Tensor:
+    """[out, *window, in] as [groups * phases * out / groups, *taps, in], with the taps reversed."""
+    filters, *size, depth = weights.shape
+    taps = [-(-extent // step) for extent, step in zip(size, strides, strict=True)]
+    for axis, extent in enumerate(np.multiply(taps, strides), 1):
+        weights = _pad_end(weights, axis, extent)
+    split = itertools.chain(*zip(taps, strides, strict=True))
+    weights = reshape(weights, (groups, filters // groups, *split, depth))
+    last = weights.ndim - 1
+    weights = transpose(weights, (0, *range(3, last, 2), 1, *range(2, last, 2), last))
+    return flip(reshape(weights, (-1, *taps, depth)), range(1, len(taps) + 1))
+
+
+def _pad_end(x: Tensor, axis: int, extent: int) -> Tensor:
+    return pad(x, [(0, extent - n if a == axis else 0) for a, n in enumerate(x.shape)])
+
+
+def max_pool(
+    x: Tensor,
+    size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The stride defaults to the size. `ceil_mode` keeps a last window that overhangs."""
+    stated = window(x, size, size if stride is None else stride, dilation, padding)
+    if _covers(x, stated):
+        return reduce("max", x, range(1, x.ndim - 1), keepdims=True)
+    return apply(Pool("max", _overhanging(x, stated) if ceil_mode else stated), x)
+
+
+def average_pool(
+    x: Tensor,
+    size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Tensor:
+    """As `max_pool`. Padding counts in the divisor only on request, and overhang never does."""
+    stated = window(x, size, size if stride is None else stride, dilation, padding)
+    if _covers(x, stated):
+        return mean(x, range(1, x.ndim - 1), keepdims=True)
+    sums = apply(Pool("sum", _overhanging(x, stated) if ceil_mode else stated), x)
+    counts: list[Array] = []
+    for axis, (before, after) in enumerate(stated.padding):
+        starts = np.arange(sums.shape[1 + axis])[:, None] * stated.strides[axis] - before
+        seen = starts + np.arange(stated.size[axis]) * stated.dilations[axis]
+        low, high = (-before, after) if count_padding else (0, 0)
+        counts.append(((seen >= low) & (seen < x.shape[1 + axis] + high)).sum(1))
+    shares = 1 / np.maximum(functools.reduce(np.multiply.outer, counts), 1)
+    return sums * (shares.flat[0] if np.ptp(shares) == 0 else shares[..., None])
+
+
+def _covers(x: Tensor, stated: Window) -> bool:
+    return stated.size == stated.reach == x.shape[1:-1] and not any(map(sum, stated.padding))
+
+
+def _overhanging(x: Tensor, stated: Window) -> Window:
+    """Extends the padding to fit one more window, if that window starts before the input ends."""
+    padding = []
+    axes = zip(x.shape[1:-1], stated.padding, stated.reach, stated.strides, strict=True)
+    for extent, (before, after), reach, step in axes:
+        last_start = -(-(extent + before + after - reach) // step) * step
+        if last_start >= extent + before:
+            last_start -= step
+        padding.append((before, max(last_start + reach - extent - before, 0)))
+    return replace(stated, padding=tuple(padding))

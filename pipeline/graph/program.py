@@ -1,0 +1,125 @@
+"""A model before its input shapes are known: what every importer produces."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from memory import Array, Quantization, TensorInfo
+from pipeline.errors import ModelError
+from workloads.nodes import Origin, Tensor
+
+
+class Bounded(NamedTuple):
+    """An output whose size depends on data: the first `extent` entries along `axis` count."""
+
+    tensor: Tensor
+    extent: Tensor
+    axis: int = 0
+
+
+class Inline(NamedTuple):
+    """Operations that take the place of the one that returned them, and define its outputs."""
+
+    operations: Sequence["Operation"]
+
+
+Built: TypeAlias = Tensor | Bounded | Inline | Sequence[Tensor | Bounded | None]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operator of the user's model. An empty name stands for an absent input or output.
+
+    `build` gets a tensor (or None) for each input, with its shape known, and adds the nodes that
+    compute the outputs. It may read any input's `.value`: where only a run can give that, the
+    plan is split there and `build` is called again, with the value.
+    """
+
+    kind: str
+    origin: Origin
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    build: Callable[..., Built]
+
+    def __str__(self) -> str:
+        return f"node {self.origin.name!r} ({self.kind})"
+
+
+class Variable(NamedTuple):
+    """State: a tensor that starts as `initial`, and in the next run holds this run's `update`."""
+
+    update: str
+    initial: Array
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says about its own use."""
+
+    labels: tuple[str, ...] = ()
+    mean: tuple[float, ...] = ()
+    """With `std`: the input is (pixel - mean) / std, for pixels of 0 to 255."""
+    std: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: Mapping[str, TensorInfo]
+    outputs: Mapping[str, TensorInfo]
+    """As the file declares them. Their real shapes are inferred."""
+    operations: Sequence[Operation]
+    """Each after those that it reads from: see `in_dependency_order`."""
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    """Read like inputs, but listed in neither `inputs` nor `outputs`."""
+    quantization: Mapping[str, Quantization] = field(default_factory=dict)
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
+    """Further names, such as a signature's, each for the tensor name that it stands for."""
+    output_aliases: Mapping[str, str] = field(default_factory=dict)
+    metadata: Metadata = Metadata()
+
+
+def in_dependency_order(operations: Sequence[Operation], given: Collection[str]) -> list[Operation]:
+    """Sorts operations that may also read the tensors `given`, keeping their order where it can."""
+    producers: dict[str, int] = {}
+    for index, operation in enumerate(operations):
+        for name in filter(None, operation.outputs):
+            if name in producers or name in given:
+                raise ModelError(f"{operation} writes {name!r}, which already has a value")
+            producers[name] = index
+
+    readers: dict[int, list[int]] = defaultdict(list)
+    waiting_for: list[set[int]] = []
+    for index, operation in enumerate(operations):
+        needed = [name for name in operation.inputs if name and name not in given]
+        if missing := [name for name in needed if name not in producers]:
+            raise ModelError(f"{operation} reads {missing[0]!r}, which nothing produces")
+        waiting_for.append({producers[name] for name in needed})
+        for producer in waiting_for[index]:
+            readers[producer].append(index)
+
+    ready = [index for index, producers in enumerate(waiting_for) if not producers]
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(operations[index])
+        for reader in readers[index]:
+            waiting_for[reader].remove(index)
+            if not waiting_for[reader]:
+                heapq.heappush(ready, reader)
+    if len(ordered) < len(operations):
+        cycle = " -> ".join(repr(operations[i].origin.name) for i in _cycle(waiting_for))
+        raise ModelError(f"expected a graph without cycles, but these nodes form one: {cycle}")
+    return ordered
+
+
+def _cycle(waiting_for: Sequence[set[int]]) -> list[int]:
+    visited: dict[int, None] = {}
+    index = next(index for index, producers in enumerate(waiting_for) if producers)
+    while index not in visited:
+        visited[index] = None
+        index = min(waiting_for[index])
+    path = list(visited)
+    return [index, *reversed(path[path.index(index) :])]

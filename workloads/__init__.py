@@ -1,0 +1,1 @@
+"""What can be computed, and by whom. Knows nothing of file formats or event loops."""

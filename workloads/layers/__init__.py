@@ -1,0 +1,49 @@
+"""Few, orthogonal layers, by family. Every imported operator is written in terms of them."""
+
+from workloads.layers.base import Layer
+from workloads.layers.control import Merge, Switch
+from workloads.layers.elementwise import Cast, Dequantize, Elementwise, Pointwise, Quantize, Where
+from workloads.layers.movement import (
+    Broadcast,
+    Concat,
+    Copy,
+    Gather,
+    Pad,
+    Reshape,
+    Slice,
+    Strided,
+    Transpose,
+)
+from workloads.layers.reductions import AlongAxis, ArgReduce, MatMul, Reduce, Softmax, Standardize
+from workloads.layers.spatial import Convolution, Pool, Resample, Window
+
+__all__ = [
+    "AlongAxis",
+    "ArgReduce",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Convolution",
+    "Copy",
+    "Dequantize",
+    "Elementwise",
+    "Gather",
+    "Layer",
+    "MatMul",
+    "Merge",
+    "Pad",
+    "Pointwise",
+    "Pool",
+    "Quantize",
+    "Reduce",
+    "Resample",
+    "Reshape",
+    "Slice",
+    "Softmax",
+    "Standardize",
+    "Strided",
+    "Switch",
+    "Transpose",
+    "Where",
+    "Window",
+]

@@ -1,0 +1,131 @@
+"""Layers that compute each output element from the inputs' elements at the same place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from memory import InvalidArgumentError, Shape, TensorInfo, is_float
+from memory.dtypes import BOOL, DataType
+from workloads.layers.base import Layer, expect, listing, require, require_one_type
+
+
+class Signature(NamedTuple):
+    arity: int
+    kinds: str
+    """The operand types allowed, as NumPy's kind letters."""
+    compares: bool = False
+
+
+def _rows(names: str, signature: Signature) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), signature)
+
+
+# Names and meanings are NumPy's, except that integer `divide` truncates, and integer division
+# or remainder by zero gives zero.
+OPERATORS = {
+    **_rows("add subtract multiply divide floor_divide remainder fmod power", Signature(2, "fiu")),
+    **_rows("maximum minimum", Signature(2, "fiub")),
+    **_rows("negative absolute sign", Signature(1, "fiu")),
+    **_rows("floor ceil rint sqrt exp expm1 log log1p tanh sigmoid erf", Signature(1, "f")),
+    **_rows("sin cos tan arcsin arccos arctan", Signature(1, "f")),
+    **_rows("sinh cosh arcsinh arccosh arctanh", Signature(1, "f")),
+    **_rows("arctan2", Signature(2, "f")),
+    **_rows("equal not_equal less less_equal", Signature(2, "fiub", compares=True)),
+    **_rows("bitwise_and bitwise_or bitwise_xor", Signature(2, "iub")),
+    **_rows("invert", Signature(1, "iub")),
+    **_rows("left_shift right_shift", Signature(2, "iu")),
+}
+
+
+class Pointwise(Layer):
+    """Any layer of this family. Its inputs broadcast as NumPy's do."""
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        raise NotImplementedError
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        dtype = self.result_type(inputs)
+        return [TensorInfo(broadcast_shape([info.shape for info in inputs]), dtype)]
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    """One row of `OPERATORS`."""
+
+    operator: str
+
+    def __post_init__(self) -> None:
+        require(self.operator in OPERATORS, f"{self.operator!r} is not an elementwise operator")
+
+    @property
+    def kind(self) -> str:
+        return self.operator
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        arity, kinds, compares = OPERATORS[self.operator]
+        require_one_type(expect(inputs, arity))
+        dtype = inputs[0].dtype
+        if ("f" if is_float(dtype) else dtype.kind) not in kinds:
+            raise InvalidArgumentError(f"{self.operator} is not defined on {dtype}")
+        return BOOL if compares else dtype
+
+
+@dataclass(frozen=True)
+class Where(Pointwise):
+    """Inputs: condition, value where it holds, value elsewhere."""
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        condition, *values = expect(inputs, 3)
+        require(condition.dtype == BOOL, f"expected a bool condition, got {condition}")
+        require_one_type(values)
+        return values[0].dtype
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """Floats become integers by truncation, saturating, with NaN as zero. Integers wrap."""
+
+    dtype: DataType
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        expect(inputs, 1)
+        return self.dtype
+
+
+@dataclass(frozen=True)
+class Quantize(Pointwise):
+    """saturate(rint(x / scale) + zero point), in the zero point's type. NaN gives the lowest."""
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        x, scale, zero_point = expect(inputs, 3)
+        require_one_type([x, scale])
+        if not is_float(x.dtype) or zero_point.dtype.kind not in "iu":
+            raise InvalidArgumentError(f"expected two floats and an integer, got {listing(inputs)}")
+        return zero_point.dtype
+
+
+@dataclass(frozen=True)
+class Dequantize(Pointwise):
+    """(x - zero point) * scale, in the scale's type. Inputs: x, scale, zero point."""
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        x, scale, zero_point = expect(inputs, 3)
+        require_one_type([x, zero_point])
+        if x.dtype.kind not in "iu" or not is_float(scale.dtype):
+            raise InvalidArgumentError(
+                f"expected integers and a float scale, got {listing(inputs)}"
+            )
+        return scale.dtype
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    distinct = set(shapes) - {()}
+    if len(distinct) == 1:
+        return distinct.pop()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise InvalidArgumentError(f"shapes {listed} do not broadcast") from None

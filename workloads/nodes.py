@@ -1,0 +1,256 @@
+"""Layers joined by tensors: the form in which passes and back ends see a model.
+
+A tensor points to the node that makes it, so a network is whatever its outputs reach. Nothing is
+edited in place; a pass builds new nodes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from memory import (
+    Array,
+    InvalidArgumentError,
+    PipelineError,
+    Shape,
+    TensorInfo,
+    data_type,
+    is_float,
+)
+from memory.dtypes import DataType
+from workloads import reference
+from workloads.layers import Cast, Elementwise, Layer, Merge, Switch
+
+Operand: TypeAlias = Union["Tensor", ArrayLike]
+
+next_guid = itertools.count(1).__next__
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The node of the user's model that a node stands for. It is the same in every plan."""
+
+    name: str
+    guid: int = field(default_factory=next_guid)
+
+
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+@contextlib.contextmanager
+def standing_for(origin: Origin | None) -> Iterator[None]:
+    """Gives `origin` to the nodes that are made inside."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+class Guard(NamedTuple):
+    """An edge is live only while the bool scalar `condition` equals `value`."""
+
+    condition: Tensor
+    value: bool
+
+
+class NotConstantError(PipelineError):
+    """A value was needed while building the graph, but only a run can give it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(f"expected a constant, got {tensor!r}")
+        self.tensor = tensor
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda a, b: elementwise(name, b, a) if swapped else elementwise(name, a, b)
+
+
+class Tensor:
+    """An edge of the graph. Python's operators on it add elementwise nodes; `==` is identity."""
+
+    __slots__ = ("_value", "guards", "info", "is_constant", "name", "producer")
+    __array_ufunc__ = None  # so that `array * tensor` comes here
+
+    def __init__(self, info: TensorInfo, producer: Node | None = None) -> None:
+        self.info = info
+        self.producer = producer
+        self.name: str | None = None
+        self.guards: frozenset[Guard] = frozenset()
+        self._value: Array | None = None if info.size else np.empty(info.shape, info.dtype)
+        self.is_constant = self._value is not None
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    @property
+    def dtype(self) -> DataType:
+        return self.info.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.info.ndim
+
+    @property
+    def size(self) -> int:
+        return self.info.size
+
+    @property
+    def layer(self) -> Layer | None:
+        return self.producer.layer if self.producer else None
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The inputs of the node that makes this tensor."""
+        return self.producer.inputs if self.producer else ()
+
+    @property
+    def value(self) -> Array:
+        """A constant's elements, computed on first use so that passes can see how it was made."""
+        if not self.is_constant:
+            raise NotConstantError(self)
+        if self._value is None:
+            for node in in_order([self], stop=lambda tensor: tensor._value is not None):
+                arrays = [tensor.value for tensor in node.inputs]
+                results = reference.evaluate(node.layer, arrays, [t.info for t in node.outputs])
+                for output, result in zip(node.outputs, results, strict=True):
+                    output._value = result
+        assert self._value is not None
+        return self._value
+
+    def named(self, name: str) -> Tensor:
+        """Sets the name that `explain` and `debug` know this tensor by, and returns it."""
+        self.name = name
+        return self
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return self if data_type(dtype) == self.dtype else apply(Cast(data_type(dtype)), self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
+    __pow__ = _operator("power")
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+
+    def __neg__(self) -> Tensor:
+        return elementwise("negative", self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise("absolute", self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise("invert", self)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.info}>" if self.name else f"<Tensor {self.info}>"
+
+
+class Node:
+    """A layer applied to tensors. It is typed as it is made, so an invalid node never exists."""
+
+    __slots__ = ("guards", "inputs", "layer", "origin", "outputs")
+
+    def __init__(self, layer: Layer, *inputs: Tensor) -> None:
+        self.layer = layer
+        self.inputs = inputs
+        self.origin = _origin.get()
+        try:
+            infos = layer.infer([tensor.info for tensor in inputs])
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{layer.kind}: {error}") from None
+        self.outputs = tuple(Tensor(info, self) for info in infos)
+        self.guards = _guards(layer, inputs)
+        constant = type(layer) in reference.DEFINITIONS and all(t.is_constant for t in inputs)
+        for slot, output in enumerate(self.outputs):
+            output.guards = self.guards
+            if isinstance(layer, Switch):
+                output.guards |= {Guard(inputs[1], bool(slot))}
+            elif constant:
+                output.is_constant = True
+
+    @property
+    def name(self) -> str:
+        return self.origin.name if self.origin else self.layer.kind
+
+    @property
+    def output(self) -> Tensor:
+        (only,) = self.outputs
+        return only
+
+
+def _guards(layer: Layer, inputs: Sequence[Tensor]) -> frozenset[Guard]:
+    """A node runs when all its inputs are live, or for a `Merge` when either branch is."""
+    if isinstance(layer, Merge):
+        return inputs[1].guards & inputs[2].guards
+    return frozenset().union(*(tensor.guards for tensor in inputs))
+
+
+def apply(layer: Layer, *inputs: Tensor) -> Tensor:
+    """The one output of a new node."""
+    return Node(layer, *inputs).output
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor that holds `value`, which must not change afterwards."""
+    array = np.asarray(value, dtype)
+    tensor = Tensor(TensorInfo.of(array))
+    tensor._value, tensor.is_constant = array.astype(tensor.dtype, copy=False), True
+    return tensor
+
+
+def as_tensor(operand: Operand, dtype: DataType | None = None) -> Tensor:
+    """A tensor as it is, or a private copy of a number or array as a constant of `dtype`."""
+    if isinstance(operand, Tensor):
+        return operand
+    given = np.asarray(operand)
+    with np.errstate(all="ignore"):
+        converted = given.astype(given.dtype if dtype is None else dtype)
+    if not is_float(converted.dtype) and not np.array_equal(given, converted):
+        raise InvalidArgumentError(f"{operand} does not fit {dtype}")
+    return constant(converted)
+
+
+def alike(*operands: Operand) -> list[Tensor]:
+    """Tensors for the operands, where numbers and arrays take the type of the first tensor."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, Tensor)), None)
+    return [as_tensor(operand, dtype) for operand in operands]
+
+
+def elementwise(operator: str, *operands: Operand) -> Tensor:
+    """Applies a row of `workloads.layers.elementwise.OPERATORS`."""
+    return apply(Elementwise(operator), *alike(*operands))
+
+
+def in_order(
+    outputs: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda tensor: False
+) -> list[Node]:
+    """The nodes behind `outputs`, each after its inputs and one branch at a time."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Tensor]]] = [(None, iter(outputs))]
+    while stack:
+        node, pending = stack[-1]
+        for tensor in pending:
+            if (producer := tensor.producer) and producer not in seen and not stop(tensor):
+                seen.add(producer)
+                stack.append((producer, iter(producer.inputs)))
+                break
+        else:
+            stack.pop()
+            if node:
+                ordered.append(node)
+    return ordered

@@ -1,0 +1,6 @@
+"""Each layer's meaning in plain NumPy: the oracle for kernels, and what folds constants."""
+
+from workloads.reference import elementwise, movement, reductions, spatial
+from workloads.reference.registry import DEFINITIONS, evaluate
+
+__all__ = ["DEFINITIONS", "elementwise", "evaluate", "movement", "reductions", "spatial"]
