@@ -1,6 +1,14 @@
 """Each layer's meaning in plain NumPy: the oracle for kernels, and what folds constants."""
 
-from workloads.reference import elementwise, movement, reductions, spatial
+from workloads.reference import elementwise, movement, numerical, reductions, spatial
 from workloads.reference.registry import DEFINITIONS, evaluate
 
-__all__ = ["DEFINITIONS", "elementwise", "evaluate", "movement", "reductions", "spatial"]
+__all__ = [
+    "DEFINITIONS",
+    "elementwise",
+    "evaluate",
+    "movement",
+    "numerical",
+    "reductions",
+    "spatial",
+]

@@ -1,0 +1,1 @@
+"""Layers of numerical methods that no others can express."""
