@@ -15,6 +15,7 @@ from workloads.layers.movement import (
     Transpose,
 )
 from workloads.layers.reductions import AlongAxis, ArgReduce, MatMul, Reduce, Softmax, Standardize
+from workloads.layers.selection import CumulativeSum, NonMaxSuppression, Scatter, TopK
 from workloads.layers.spatial import Convolution, Pool, Resample, Window
 
 __all__ = [
@@ -25,12 +26,14 @@ __all__ = [
     "Concat",
     "Convolution",
     "Copy",
+    "CumulativeSum",
     "Dequantize",
     "Elementwise",
     "Gather",
     "Layer",
     "MatMul",
     "Merge",
+    "NonMaxSuppression",
     "Pad",
     "Pointwise",
     "Pool",
@@ -38,11 +41,13 @@ __all__ = [
     "Reduce",
     "Resample",
     "Reshape",
+    "Scatter",
     "Slice",
     "Softmax",
     "Standardize",
     "Strided",
     "Switch",
+    "TopK",
     "Transpose",
     "Where",
     "Window",

@@ -1,6 +1,6 @@
 """Each layer's meaning in plain NumPy: the oracle for kernels, and what folds constants."""
 
-from workloads.reference import elementwise, movement, numerical, reductions, spatial
+from workloads.reference import elementwise, movement, numerical, reductions, selection, spatial
 from workloads.reference.registry import DEFINITIONS, evaluate
 
 __all__ = [
@@ -10,5 +10,6 @@ __all__ = [
     "movement",
     "numerical",
     "reductions",
+    "selection",
     "spatial",
 ]

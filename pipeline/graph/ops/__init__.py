@@ -24,7 +24,15 @@ from pipeline.graph.ops.arithmetic import (
     tanh,
     where,
 )
+from pipeline.graph.ops.channels import depth_to_space, local_response_norm, space_to_depth
 from pipeline.graph.ops.control import merge, switch
+from pipeline.graph.ops.indexing import (
+    gather_nd,
+    one_hot,
+    scatter_elements,
+    scatter_nd,
+    take_along_axis,
+)
 from pipeline.graph.ops.recurrent import LstmCell
 from pipeline.graph.ops.reductions import (
     arg_reduce,
@@ -37,6 +45,15 @@ from pipeline.graph.ops.reductions import (
     standardize,
 )
 from pipeline.graph.ops.resizing import interpolate, resample, resize
+from pipeline.graph.ops.selecting import (
+    Picks,
+    compress,
+    cumsum,
+    just_below,
+    non_max_suppression,
+    nonzero,
+    top_k,
+)
 from pipeline.graph.ops.shaping import (
     broadcast_to,
     concat,
@@ -58,15 +75,19 @@ from workloads.nodes import constant, elementwise
 
 __all__ = [
     "LstmCell",
+    "Picks",
     "arg_reduce",
     "average_pool",
     "batch_norm",
     "broadcast_to",
     "clip",
+    "compress",
     "concat",
     "constant",
     "conv",
     "conv_transpose",
+    "cumsum",
+    "depth_to_space",
     "dequantize",
     "elementwise",
     "elu",
@@ -74,12 +95,15 @@ __all__ = [
     "exp",
     "expand_dims",
     "flip",
+    "gather_nd",
     "gelu",
     "hard_sigmoid",
     "hard_swish",
     "interpolate",
+    "just_below",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log",
     "log_softmax",
     "matmul",
@@ -89,6 +113,9 @@ __all__ = [
     "merge",
     "minimum",
     "moveaxis",
+    "non_max_suppression",
+    "nonzero",
+    "one_hot",
     "pad",
     "quantize",
     "reduce",
@@ -97,11 +124,14 @@ __all__ = [
     "resample",
     "reshape",
     "resize",
+    "scatter_elements",
+    "scatter_nd",
     "sigmoid",
     "silu",
     "sliced",
     "softmax",
     "softplus",
+    "space_to_depth",
     "split",
     "sqrt",
     "squeeze",
@@ -109,8 +139,10 @@ __all__ = [
     "standardize",
     "switch",
     "take",
+    "take_along_axis",
     "tanh",
     "tile",
+    "top_k",
     "transpose",
     "where",
 ]
