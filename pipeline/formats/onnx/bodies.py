@@ -1,0 +1,136 @@
+"""Graphs, subgraphs and function bodies once they are read, and how they become operations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from memory import Array, PipelineError
+from pipeline.errors import ModelError
+from pipeline.graph.program import Built, Operation, in_dependency_order
+from workloads.layers.base import listing
+from workloads.nodes import Origin, Tensor, constant
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with the tensor names of the body that it is in."""
+
+    kind: str
+    origin: Origin
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    function: Callable[..., Built]
+    attributes: Mapping[str, Any]
+    needs_site: bool = False
+
+    @functools.cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The tensors that its subgraphs read from outside themselves."""
+        bodies = [value for value in self.attributes.values() if isinstance(value, Body)]
+        return tuple(dict.fromkeys(name for body in bodies for name in body.captures))
+
+    def operation(self, names: Mapping[str, str], prefix: str = "") -> Operation:
+        """The step with its tensors renamed by `names`."""
+        inputs, outputs, captures = (
+            tuple(names.get(name, name) for name in group)
+            for group in (self.inputs, self.outputs, self.captures)
+        )
+        keywords = dict(self.attributes)
+        if self.needs_site:
+            captured = dict(zip(self.captures, captures, strict=True))
+            keywords["site"] = Site(self.kind, self.origin, inputs, outputs, captured, prefix)
+
+        def build(*tensors: Tensor | None) -> Built:
+            operands = tensors[: len(inputs)]
+            try:
+                return self.function(*operands, **keywords)
+            except PipelineError:
+                raise
+            except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+                given = listing([tensor.info for tensor in operands if tensor])
+                raise ModelError(
+                    f"its attributes and inputs ({given}) do not fit: {error}"
+                ) from None
+
+        return Operation(self.kind, self.origin, inputs + captures, outputs, build)
+
+
+@dataclass(frozen=True)
+class Body:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    steps: Sequence[Step]
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    reuses_names: bool = False
+    """Whether another graph of the model defines a tensor name that this one does."""
+
+    @functools.cached_property
+    def defined(self) -> frozenset[str]:
+        written = (name for step in self.steps for name in step.outputs if name)
+        return frozenset((*self.inputs, *self.constants, *written))
+
+    @functools.cached_property
+    def captures(self) -> tuple[str, ...]:
+        read = (name for step in self.steps for name in (*step.inputs, *step.captures))
+        return tuple(
+            n for n in dict.fromkeys((*read, *self.outputs)) if n and n not in self.defined
+        )
+
+    def operations(self, names: Mapping[str, str], prefix: str = "") -> list[Operation]:
+        """The steps, renamed and in order."""
+        given = {names.get(name, name) for name in (*self.inputs, *self.constants, *self.captures)}
+        return in_dependency_order([step.operation(names, prefix) for step in self.steps], given)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a node stands in the program: the names of its tensors there."""
+
+    kind: str
+    origin: Origin
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    captures: Mapping[str, str]
+    prefix: str
+    """What keeps apart the tensors of the loop iteration or function call that it is in."""
+
+    def inner_name(self, label: object) -> str:
+        """A name for a tensor of the node's own, which no other node can come to."""
+        return f"{next(filter(None, self.outputs), self.origin.name)}//{label}"
+
+    def operation(
+        self, inputs: Sequence[str], outputs: Sequence[str], build: Callable[..., Built]
+    ) -> Operation:
+        return Operation(self.kind, self.origin, tuple(inputs), tuple(outputs), build)
+
+    def call(
+        self, body: Body, arguments: Sequence[str], results: Sequence[str], label: str | None = None
+    ) -> list[Operation]:
+        """Operations that run `body` from `arguments` to `results`.
+
+        With no `label` to mark them, its tensors keep the file's names where those are unique.
+        """
+        if len(arguments) != len(body.inputs) or len(results) > len(body.outputs):
+            raise ModelError(
+                f"expected a body with {len(arguments)} inputs and {len(results)} outputs, "
+                f"got {len(body.inputs)} and {len(body.outputs)}"
+            )
+        prefix = self.prefix
+        if label is not None or body.reuses_names:
+            prefix = self.inner_name(label or "")
+        names = {**self.captures, **{name: prefix + name for name in body.defined}}
+        names.update(zip(body.inputs, arguments, strict=True))
+        constants = self.operation(
+            (),
+            [names[name] for name in body.constants],
+            lambda: [constant(value) for value in body.constants.values()],
+        )
+        returned = self.operation([names[name] for name in body.outputs], results, passed_on)
+        return [constants, *body.operations(names, prefix), returned]
+
+
+def passed_on(*tensors: Tensor) -> Sequence[Tensor]:
+    return tensors

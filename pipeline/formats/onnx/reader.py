@@ -1,0 +1,216 @@
+"""From a model's protobuf to a program. Neither the checker nor shape inference is run."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
+
+from pipeline.errors import ModelError
+from pipeline.formats.onnx.bodies import Body, Site, Step
+from pipeline.formats.onnx.quantization import quantized_tensors
+from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, find_operator
+from pipeline.formats.onnx.schemas import (
+    Schema,
+    definition,
+    find_schema,
+    holds_default,
+    opset_versions,
+)
+from pipeline.formats.onnx.tensors import declared_info, read_array, read_sparse_array
+from pipeline.graph.program import Inline, Program, in_dependency_order
+from workloads.errors import UnsupportedError
+from workloads.nodes import Origin, Tensor
+
+_NODES_LISTED = 3
+_DEEPEST_CALL = 32
+
+
+def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program:
+    """The program of an ONNX model, whose external data may lie only under `folder`."""
+    model = source if isinstance(source, ModelProto) else _parse(source)
+    if not model.graph.output:
+        raise ModelError("expected an ONNX model with a graph that has outputs")
+    functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
+    reader = Reader(opset_versions(model.opset_import), folder, functions)
+    body = reader.graph(model.graph)
+    reader.raise_unsupported()
+
+    given = [value for value in model.graph.input if value.name not in body.constants]
+    for value in given:
+        if value.type.WhichOneof("value") is None:
+            raise ModelError(f"input {value.name!r} has no type")
+    quantization = quantized_tensors(body)
+    inputs, outputs = (
+        {v.name: declared_info(v, quantization.get(v.name)) for v in values}
+        for values in (given, model.graph.output)
+    )
+    operations = [step.operation({}) for step in body.steps]
+    operations = in_dependency_order(operations, {*inputs, *body.constants})
+    if missing := [name for name in outputs if name not in body.defined]:
+        raise ModelError(f"nothing produces the output {missing[0]!r}")
+    return Program(inputs, outputs, operations, body.constants, quantization=quantization)
+
+
+def _parse(data: bytes) -> ModelProto:
+    try:
+        return onnx.load_model_from_string(data)
+    except DecodeError as error:
+        raise ModelError(f"not an ONNX model, or a damaged one: {error}") from None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the nodes of one graph or function, and notes those that cannot run."""
+
+    opsets: Mapping[str, int]
+    folder: Path | None = None
+    functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """The attributes of the call that is being expanded."""
+    callers: tuple[str, ...] = ()
+    origin: Origin | None = None
+    """Set where the nodes are not the file's own, but the definition of this one."""
+    unsupported: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    names_seen: set[str] = field(default_factory=set)
+
+    def raise_unsupported(self) -> None:
+        lines = []
+        for problem, nodes in self.unsupported.items():
+            more = f" and {len(nodes) - _NODES_LISTED} more" if nodes[_NODES_LISTED:] else ""
+            lines.append(f"  {problem}, at {', '.join(map(repr, nodes[:_NODES_LISTED]))}{more}")
+        if lines:
+            raise UnsupportedError("\n".join(["these ONNX operators are not supported:", *lines]))
+
+    def graph(self, graph: GraphProto) -> Body:
+        constants = {t.name: read_array(t, self.folder) for t in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            constants[sparse.values.name] = read_sparse_array(sparse, self.folder)
+        inputs = tuple(value.name for value in graph.input if value.name not in constants)
+        defined = {*inputs, *constants, *(name for node in graph.node for name in node.output)}
+        reuses_names = not self.names_seen.isdisjoint(defined - {""})
+        self.names_seen.update(defined)
+        outputs = tuple(value.name for value in graph.output)
+        return Body(inputs, outputs, list(self._steps(graph.node)), constants, reuses_names)
+
+    def function(self, function: FunctionProto, arguments: Iterable[AttributeProto]) -> Body:
+        inside = replace(
+            self,
+            opsets={**self.opsets, **opset_versions(function.opset_import)},
+            arguments={a.name: a for a in (*function.attribute_proto, *arguments)},
+        )
+        steps = list(inside._steps(function.node))
+        return Body(tuple(function.input), tuple(function.output), steps)
+
+    def _steps(self, nodes: Iterable[NodeProto]) -> Iterator[Step]:
+        for node in nodes:
+            name = "/".join((*self.callers, node.name or next(filter(None, node.output), "")))
+            try:
+                yield self._step(node, self.origin or Origin(name))
+            except UnsupportedError as error:
+                kind = f"{node.domain}.{node.op_type}".lstrip(".")
+                self.unsupported[f"{kind!r} ({error})"].append(name)
+            except ModelError as error:
+                raise ModelError(f"node {name!r} ({node.op_type!r}): {error}") from None
+
+    def _step(self, node: NodeProto, origin: Origin) -> Step:
+        domain, kind = node.domain or ONNX, node.op_type
+        inputs, outputs = _trimmed(node.input), _trimmed(node.output)
+        step = functools.partial(Step, kind, origin, inputs, outputs)
+        attributes = list(self._resolved(node.attribute))
+        if function := self.functions.get((domain, kind, node.overload)):
+            if len(self.callers) >= _DEEPEST_CALL:
+                raise ModelError(f"functions call each other more than {_DEEPEST_CALL} deep")
+            callee = replace(self, callers=(*self.callers, node.name or kind))
+            return step(_call, {"body": callee.function(function, attributes)}, needs_site=True)
+
+        if domain not in self.opsets:
+            raise UnsupportedError("the model imports no opset of its domain")
+        opset = self.opsets[domain]
+        operator = find_operator(domain, kind, opset)
+        if operator and domain == ONNX and opset > NEWEST_OPSET:
+            schema = find_schema(domain, kind, opset)
+            operator = operator if schema and schema.since_version <= NEWEST_OPSET else None
+        if operator is None:
+            schema = find_schema(domain, kind, opset)
+            if not schema or not (schema.has_function or schema.has_context_dependent_function):
+                for attribute in attributes:
+                    if attribute.type == AttributeProto.GRAPH:
+                        self.graph(attribute.g)  # to list what is unsupported inside it too
+                raise UnsupportedError(f"opset {opset}")
+            call = NodeProto(op_type=kind, domain=node.domain, output=outputs, attribute=attributes)
+            expand = functools.partial(_expand, schema, call, self.opsets, self.folder)
+            return step(expand, {}, needs_site=True)
+
+        values = {a.name: self._value(a) for a in attributes if operator.reads(a.name)}
+        for attribute in attributes:
+            if attribute.name not in values and not holds_default(attribute, domain, kind, opset):
+                raise UnsupportedError(f"attribute {attribute.name!r}")
+        operator.check_inputs(inputs)
+        operator.check_attributes(values)
+        return step(operator.function, values, needs_site="site" in operator.keywords)
+
+    def _resolved(self, attributes: Iterable[AttributeProto]) -> Iterator[AttributeProto]:
+        """Fills in references to the enclosing function's attributes, and drops unset ones."""
+        for attribute in attributes:
+            if not attribute.ref_attr_name:
+                yield attribute
+            elif attribute.ref_attr_name in self.arguments:
+                resolved = AttributeProto()
+                resolved.CopyFrom(self.arguments[attribute.ref_attr_name])
+                resolved.name = attribute.name
+                yield resolved
+
+    def _value(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.INT | AttributeProto.FLOAT:
+                return helper.get_attribute_value(attribute)
+            case AttributeProto.INTS | AttributeProto.FLOATS:
+                return tuple(helper.get_attribute_value(attribute))
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in attribute.strings)
+            case AttributeProto.TENSOR:
+                return read_array(attribute.t, self.folder)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_sparse_array(attribute.sparse_tensor, self.folder)
+            case AttributeProto.GRAPH:
+                return self.graph(attribute.g)
+        raise ModelError(f"attribute {attribute.name!r} has no usable type")
+
+
+def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
+    """Without the empty names at the end, which mean the same as no names."""
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return tuple(kept)
+
+
+def _call(*inputs: Tensor | None, body: Body, site: Site) -> Inline:
+    absent = ("",) * (len(body.inputs) - len(inputs))
+    return Inline(site.call(body, site.inputs + absent, site.outputs, label=""))
+
+
+def _expand(
+    schema: Schema,
+    node: NodeProto,
+    opsets: Mapping[str, int],
+    folder: Path | None,
+    *inputs: Tensor | None,
+    site: Site,
+) -> Inline:
+    """Calls the function that defines an operator, which may depend on its inputs' types."""
+    function = definition(schema, node, opsets[node.domain or ONNX], inputs)
+    reader = Reader(opsets, folder, origin=site.origin)
+    body = reader.function(function, node.attribute)
+    reader.raise_unsupported()
+    return _call(*inputs, body=body, site=site)

@@ -1,0 +1,88 @@
+"""From ONNX's descriptions of types and tensors to NumPy's."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from memory import Array, Quantization, TensorInfo
+from memory.dtypes import DataType
+from memory.tensor_info import FREE
+from pipeline.errors import ModelError
+from workloads.errors import UnsupportedError
+
+_NOT_REAL_NUMBERS = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
+
+
+def element_type(code: int) -> DataType:
+    """The type that a `TensorProto.DataType` stands for."""
+    if code in _NOT_REAL_NUMBERS:
+        name = TensorProto.DataType.Name(code).lower()
+        raise UnsupportedError(f"tensors of {name} are not supported")
+    if code not in helper.get_all_tensor_dtypes():
+        raise ModelError(f"{code} is not an ONNX element type")
+    return helper.tensor_dtype_to_np_dtype(code)
+
+
+def declared_info(value: ValueInfoProto, quantization: Quantization | None) -> TensorInfo:
+    """What the file says of an input or output. What it leaves out reads as a float32 scalar."""
+    kind = value.type.WhichOneof("value")
+    if kind not in ("tensor_type", None):
+        raise UnsupportedError(f"{value.name!r}: expected a tensor, got a {kind}")
+    tensor = value.type.tensor_type
+    shape = (max(d.dim_value, FREE) if d.HasField("dim_value") else FREE for d in tensor.shape.dim)
+    try:
+        return TensorInfo(shape, element_type(tensor.elem_type or TensorProto.FLOAT), quantization)
+    except (UnsupportedError, ModelError) as error:
+        raise type(error)(f"{value.name!r}: {error}") from None
+
+
+def read_array(tensor: TensorProto, folder: Path | None) -> Array:
+    try:
+        dtype = element_type(tensor.data_type)
+        if min(tensor.dims, default=0) < 0:
+            raise ModelError(f"shape {tuple(tensor.dims)} has a negative dimension")
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        data = _external_bytes(tensor, dtype, folder)
+        if dtype.isbuiltin == 1:
+            return np.frombuffer(data, dtype).reshape(tensor.dims)
+        # Types narrower than a byte are packed.
+        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(inline)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"tensor {tensor.name!r}: {error}") from None
+    except (ModelError, ValueError, TypeError, OSError) as error:
+        raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from None
+
+
+def read_sparse_array(tensor: SparseTensorProto, folder: Path | None) -> Array:
+    values, indices = read_array(tensor.values, folder), read_array(tensor.indices, folder)
+    try:
+        dense = np.zeros(tensor.dims, values.dtype)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        dense.flat[flat] = values
+    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        raise ModelError(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
+    return dense
+
+
+def _external_bytes(tensor: TensorProto, dtype: DataType, folder: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location: str = entries.get("location", "")
+    if folder is None:
+        raise ModelError(f"its data is in the file {location!r}, so load the model by its path")
+    path = (folder / location).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise ModelError(f"its data file {location!r} lies outside the model's folder")
+    if not path.is_file():
+        raise ModelError(f"its data file {location!r} is missing from {folder}")
+    offset, size = int(entries.get("offset", 0)), path.stat().st_size
+    unstated = min(math.prod(tensor.dims) * dtype.itemsize, size - offset)
+    length = int(entries.get("length", 0)) or unstated
+    if not 0 <= offset <= offset + length <= size:
+        raise ModelError(f"expected {length} bytes at {offset} of {location!r}, which has {size}")
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)
