@@ -1,0 +1,1 @@
+"""This engine beside LiteRT, ONNX Runtime and OpenVINO. See `python -m benchmarks --help`."""

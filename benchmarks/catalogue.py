@@ -1,0 +1,134 @@
+"""The models that the benchmark knows, each with its real inputs and its check."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import agreement, audio, samples, timm_models
+from benchmarks.case import Case, Check
+from benchmarks.hub import hub_file
+from benchmarks.model_files import declaration
+from benchmarks.samples import CORPUS, Sampler, pictures, spoken_words
+from memory import InvalidArgumentError, Shape
+from memory.tensor_info import FREE
+from pipeline.cli.shapes import parse_shapes, with_batch, with_shapes
+from pipeline.stream.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+
+MINILM_FILE = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    locate: Callable[[], Path]
+    sampler: Sampler = samples.anything
+    check: Check | None = None
+    """By default, the general one for float or for quantised models."""
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """Extents for inputs that leave several free. The one still free is the batch."""
+    constants: Mapping[str, int] = field(default_factory=dict)
+    scores: str | None = None
+
+    def case(self, shapes: Sequence[str] = (), batch: int = 1) -> Case:
+        """`shapes` are written as on the command line, and override the recipe's."""
+        path = self.locate()
+        declared, quantised = declaration(path)
+        chosen = parse_shapes(shapes, declared)
+        inputs = with_shapes(declared, {**self.shapes, **chosen})
+        if batch > 1 and all(info.is_static for info in inputs.values()):
+            raise InvalidArgumentError("its batch is fixed")
+        changes = ["x".join(map(str, shape)) for shape in dict.fromkeys(chosen.values())]
+        return Case(
+            " ".join([self.name, *changes, *[f"batch {batch}"] * (batch > 1)]),
+            path,
+            self.sampler(with_batch(inputs, batch)),
+            self.check or (agreement.small_drift if quantised else agreement.same_floats),
+            quantised,
+            in_corpus=path.parent == CORPUS / "models",
+            constants=self.constants,
+            scores=self.scores,
+        )
+
+
+def from_file(path: Path, *args: Any, **kwargs: Any) -> Recipe:
+    return Recipe(path.name, lambda: path, *args, **kwargs)
+
+
+def _corpus(file: str, *args: Any, **kwargs: Any) -> Recipe:
+    return from_file(CORPUS / "models" / file, *args, **kwargs)
+
+
+def minilm(tokens: int) -> Recipe:
+    shapes = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (FREE, tokens))
+    locate = partial(hub_file, *MINILM_FILE)
+    return Recipe(f"all-MiniLM-L6-v2 {tokens} tokens", locate, samples.sentences, shapes=shapes)
+
+
+THINGS = ("cat_chelsea.png", "coffee.png", "grace_hopper.bmp")
+PEOPLE = ("astronaut.png", "grace_hopper.bmp")
+SCENES = ("cats_and_dogs.jpg", "grace_hopper.bmp")
+DIGITS = tuple(f"digit_{digit}.png" for digit in range(10))
+
+signed = partial(pictures, mean=(127.5,), std=(127.5,))
+unit = partial(pictures, std=(255,))
+imagenet = pictures(*THINGS, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+top_class = agreement.same_top_class
+
+CORPUS_MODELS = (
+    _corpus("anomaly_toycar_int8.tflite", spoken_words(audio.log_mel)),
+    _corpus("blazeface_short_f16.tflite", signed(*PEOPLE)),
+    _corpus(
+        "deeplabv3_mnv2_dm05_513_uint8.tflite",
+        signed(*PEOPLE),
+        agreement.same_mask,
+        scores="ResizeBilinear_2",
+    ),
+    _corpus("fastestdet_352_f32.onnx", unit(*SCENES, bgr=True)),
+    _corpus("kws_ds_cnn_int8.tflite", spoken_words(partial(audio.mfcc, window=480)), top_class),
+    _corpus(
+        "kws_ds_cnn_s_int16x8.tflite", spoken_words(partial(audio.mfcc, window=640)), top_class
+    ),
+    _corpus("mnist_lstm_f32.tflite", unit(*DIGITS)),
+    _corpus("mnist_lstm_int8.tflite", unit(*DIGITS), top_class),
+    _corpus("mobilenet_v1_025_224_f32.tflite", signed(*THINGS)),
+    _corpus("mobilenet_v2_224_int8.tflite", signed(*THINGS), top_class),
+    _corpus("mobilenet_v2_224_uint8.tflite", signed(*THINGS), top_class),
+    _corpus("mobilenet_v2_f32.onnx", imagenet),
+    _corpus("mobilenet_v2_f32.tflite", imagenet),
+    _corpus("mobilenet_v2_qdq.onnx", imagenet, top_class),
+    _corpus("movenet_lightning_int8.tflite", pictures(*PEOPLE), agreement.same_keypoints),
+    _corpus("ppocr_v4_det_f32.onnx", signed("printed_page.png"), shapes={"x": (FREE, 3, 480, 640)}),
+    _corpus("resnet18_f32.onnx", imagenet),
+    _corpus("resnet8_cifar10_f32.tflite", pictures(*THINGS)),
+    _corpus("selfie_segmentation_f16.tflite", unit(*PEOPLE)),
+    _corpus("shufflenet_v2_int8.onnx", imagenet, top_class),
+    _corpus(
+        "silero_vad_f32.onnx",
+        samples.speech_chunks,
+        shapes={"input": (FREE, 576)},
+        constants={"sr": 16000},
+    ),
+    _corpus("ssd_mobilenet_v1_coco_uint8.tflite", signed(*SCENES), agreement.same_detections),
+    _corpus("ultraface_rfb_320_f32.onnx", pictures(*PEOPLE, mean=(127,), std=(128,))),
+    _corpus("vww_96_int8.tflite", unit(*PEOPLE, "coffee.png"), top_class),
+)
+DEFAULT = (*CORPUS_MODELS, minilm(16), minilm(128))
+TIMM_MODELS = tuple(
+    Recipe(name, partial(timm_models.onnx_file, name), shapes={"image": (FREE, 3, 224, 224)})
+    for name in timm_models.NETWORKS
+)
+
+
+def select(wanted: Sequence[str]) -> list[Recipe]:
+    """Each entry is a model file, or a part of the names of known models."""
+    chosen: dict[object, Recipe] = {}
+    for entry in wanted:
+        if Path(entry).is_file():
+            chosen[Path(entry)] = from_file(Path(entry))
+        elif known := [r for r in (*DEFAULT, *TIMM_MODELS) if entry.lower() in r.name.lower()]:
+            chosen |= {recipe.name: recipe for recipe in known}
+        else:
+            raise InvalidArgumentError(f"{entry!r} is neither a file nor part of a model's name")
+    return list(chosen.values() or DEFAULT)

@@ -1,0 +1,1 @@
+"""Pictures, video frames and label files, on their way to and from a model."""

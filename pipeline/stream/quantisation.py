@@ -1,0 +1,29 @@
+"""Between real numbers and what a model's inputs and outputs store."""
+
+import numpy as np
+
+from memory import Array, Quantization, TensorInfo, is_float
+
+
+def to_stored(real: Array, info: TensorInfo) -> Array:
+    """`real` in the type of `info`: quantised if that is, and saturated if it holds integers."""
+    if is_float(info.dtype):
+        return np.ascontiguousarray(real, info.dtype)
+    if info.quantization:
+        scales, zero_points = _broadcastable(info.quantization, real.ndim)
+        real = np.rint(real / scales) + zero_points
+    limits = np.iinfo(info.dtype)
+    return np.ascontiguousarray(np.clip(np.rint(real), limits.min, limits.max), info.dtype)
+
+
+def to_real(stored: Array, info: TensorInfo) -> Array:
+    """What `stored` stands for: itself, unless `info` is quantised."""
+    if not info.quantization:
+        return stored
+    scales, zero_points = _broadcastable(info.quantization, stored.ndim)
+    return np.asarray((stored - zero_points) * scales, np.float32)
+
+
+def _broadcastable(quantization: Quantization, ndim: int) -> tuple[Array, Array]:
+    shape = [-1 if axis == quantization.axis else 1 for axis in range(ndim)]
+    return np.reshape(quantization.scales, shape), np.reshape(quantization.zero_points, shape)
