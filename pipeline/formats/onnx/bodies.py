@@ -128,7 +128,14 @@ class Site:
             [names[name] for name in body.constants],
             lambda: [constant(value) for value in body.constants.values()],
         )
-        returned = self.operation([names[name] for name in body.outputs], results, passed_on)
+        returned = self.operation(
+            [
+                names[name] if result else ""
+                for name, result in zip(body.outputs, results, strict=False)
+            ],
+            results,
+            passed_on,
+        )
         return [constants, *body.operations(names, prefix), returned]
 
 

@@ -84,6 +84,19 @@ def operator(name: str, since: int = 1, domain: str = ONNX) -> Callable[[Functio
     return register
 
 
+def with_attributes_of(other: Callable[..., object]) -> Callable[[Function], Function]:
+    """Declares that a function's `**attributes` are the keyword-only parameters of `other`."""
+
+    def declare(function: Function) -> Function:
+        own, borrowed = (inspect.signature(f).parameters.values() for f in (function, other))
+        parameters = [p for p in own if p.kind is not p.VAR_KEYWORD]
+        parameters += [p for p in borrowed if p.kind is p.KEYWORD_ONLY]
+        vars(function)["__signature__"] = inspect.Signature(parameters)
+        return function
+
+    return declare
+
+
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
     versions = OPERATORS.get((domain, name), {})
     return versions.get(max((since for since in versions if since <= opset), default=0))

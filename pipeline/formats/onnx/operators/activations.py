@@ -5,7 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.formats.onnx.operators.common import along, flattened_from, in_float32, times
+from pipeline.formats.onnx.operators.arithmetic import log
+from pipeline.formats.onnx.operators.common import (
+    flattened_from,
+    in_float32,
+    is_narrow_float,
+    positions,
+    times,
+)
 from pipeline.formats.onnx.registry import MICROSOFT, operator
 from pipeline.graph import ops
 from workloads.nodes import Tensor
@@ -88,23 +95,35 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return shrunk.astype(x.dtype)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    if not is_narrow_float(x):
+        return ops.softmax(x, axis)
+    # ONNX defines it by these steps, each rounded to the type.
+    powers = ops.exp(x - ops.reduce("max", x, axis, keepdims=True))
+    return powers / ops.reduce("sum", powers, axis, keepdims=True)
+
+
+@in_float32
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = x - ops.reduce("max", x, axis, keepdims=True)
+    return shifted - log(ops.reduce("sum", ops.exp(shifted), axis, keepdims=True))
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    positions = along(ops.constant(np.arange(x.shape[axis])), axis, x.ndim)
-    return ops.equal(ops.arg_reduce("max", x, axis, keepdims=True), positions).astype(x.dtype)
+    first_largest = ops.arg_reduce("max", x, axis, keepdims=True)
+    return ops.equal(first_largest, positions(x, axis)).astype(x.dtype)
 
 
 def _register_along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @operator(name)
-    @in_float32
     def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
         return ops.reshape(function(flattened_from(x, axis), -1), x.shape)
 
     @operator(name, 13)
-    @in_float32
     def over_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
         return function(x, axis)
 
 
-_register_along_axis("Softmax", ops.softmax)
-_register_along_axis("LogSoftmax", ops.log_softmax)
+_register_along_axis("Softmax", _softmax)
+_register_along_axis("LogSoftmax", _log_softmax)
 _register_along_axis("Hardmax", _hardmax)

@@ -10,6 +10,7 @@ from memory.dtypes import FLOAT32, FLOAT64
 from pipeline.formats.onnx.operators.common import in_float32, is_narrow_float
 from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
+from workloads.layers import Cast, Elementwise, Reduce
 from workloads.nodes import Tensor
 
 
@@ -30,7 +31,7 @@ def _binary(since: int, **rows: str) -> None:
 
 
 _unary(1, Abs="absolute", Neg="negative", Not="invert", Floor="floor", Ceil="ceil")
-_unary(1, Sqrt="sqrt", Exp="exp", Log="log", Tanh="tanh", Sigmoid="sigmoid")
+_unary(1, Sqrt="sqrt", Exp="exp", Tanh="tanh", Sigmoid="sigmoid")
 _unary(7, Sin="sin", Cos="cos", Tan="tan", Asin="arcsin", Acos="arccos", Atan="arctan")
 _unary(9, Sinh="sinh", Cosh="cosh", Asinh="arcsinh", Acosh="arccosh", Atanh="arctanh")
 _unary(9, Erf="erf", Sign="sign")
@@ -51,6 +52,29 @@ def greater(a: Tensor, b: Tensor) -> Tensor:
 @operator("GreaterOrEqual", 12)
 def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
     return a >= b
+
+
+@operator("Log")
+@in_float32
+def log(x: Tensor) -> Tensor:
+    """Of a sum of exponentials, as in log-softmax, it keeps what the sum rounds off beside 1."""
+    match _before_casts(x):
+        case Tensor(layer=Reduce("sum", axes), sources=[terms]) if _before_casts(
+            terms
+        ).layer == Elementwise("exp"):
+            is_one = ops.equal(terms, 1)
+            ones, rest = (
+                ops.reduce("sum", part, axes, keepdims=True).astype(x.dtype)
+                for part in (is_one.astype(terms.dtype), ops.where(is_one, 0, terms))
+            )
+            return ops.where(ones > 0, ops.elementwise("log1p", ones - 1 + rest), ops.log(rest))
+    return ops.log(x)
+
+
+def _before_casts(x: Tensor) -> Tensor:
+    while isinstance(x.layer, Cast) and is_float(x.sources[0].dtype):
+        x = x.sources[0]
+    return x
 
 
 @operator("Reciprocal")

@@ -9,7 +9,8 @@ from memory.dtypes import FLOAT32, FLOAT64, DataType
 from pipeline.formats.onnx.registry import operator
 from pipeline.formats.onnx.tensors import element_type
 from pipeline.graph import ops
-from workloads.nodes import Tensor
+from workloads.layers.numerical import Reinterpret
+from workloads.nodes import Tensor, apply
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 
@@ -46,3 +47,8 @@ def cast_like(
     x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: RoundMode = "up"
 ) -> Tensor:
     return converted(x, like.dtype, saturate, round_mode)
+
+
+@operator("BitCast", 26)
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    return apply(Reinterpret(element_type(to)), x)

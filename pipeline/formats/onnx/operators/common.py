@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
+import numpy as np
+
 from memory import is_float
 from memory.dtypes import FLOAT32
 from pipeline.formats.onnx.registry import Function
@@ -33,6 +35,11 @@ def along(values: Tensor, axis: int, ndim: int) -> Tensor:
     if values.size == 1:
         return ops.reshape(values, ())
     return ops.reshape(values, (values.size,) + (1,) * (ndim - 1 - axis_index(axis, ndim)))
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    """Each element's int64 index along `axis`, shaped to broadcast against `x`."""
+    return along(ops.constant(np.arange(x.shape[axis_index(axis, x.ndim)])), axis, x.ndim)
 
 
 def flattened_from(x: Tensor, axis: int) -> Tensor:

@@ -1,7 +1,14 @@
 """Convolutions. ONNX puts channels first; a pass cancels the transposes between neighbours."""
 
-from pipeline.formats.onnx.operators.common import Ints, channels_first, channels_last, in_float32
-from pipeline.formats.onnx.operators.windows import AutoPad, pad_pairs, placement
+from memory import TensorInfo
+from pipeline.formats.onnx.operators.common import (
+    Ints,
+    channels_first,
+    channels_last,
+    in_float32,
+    ints,
+)
+from pipeline.formats.onnx.operators.windows import AutoPad, pad_pairs, placement, tap_positions
 from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
 from pipeline.graph.ops.spatial import window
@@ -81,3 +88,26 @@ def conv_transpose(
         groups=group,
     )
     return channels_first(y)
+
+
+@operator("Col2Im", 18)
+def col2im(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    extents, batch = ints(image_shape), columns.shape[0]
+    image = Tensor(TensorInfo((1, *extents, 1)))
+    placed = placement(len(extents), "NOTSET", pads, strides, dilations)
+    blocks = window(image, ints(block_shape), **placed)
+    places = tap_positions(blocks, extents, blocks.output_shape(image.shape, 1)[1:-1])
+    require(columns.shape[2:] == places.shape[1:], f"expected {places.shape[1]} blocks")
+    updates = ops.transpose(ops.reshape(columns, (-1, places.size)))
+    # What falls on padding lands on a spare row at the end.
+    zeros = ops.broadcast_to(ops.constant(0, columns.dtype), (image.size + 1, updates.shape[1]))
+    sums = ops.sliced(ops.scatter_nd(zeros, places.reshape(-1, 1), updates, "add"), {0: slice(-1)})
+    return ops.reshape(ops.transpose(sums), (batch, -1, *extents))

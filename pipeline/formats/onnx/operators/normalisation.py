@@ -149,3 +149,12 @@ def mean_variance_normalization(
 def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     norm = summed(abs(x), (axis,)) if p == 1 else ops.sqrt(summed(x * x, (axis,)))
     return ops.where(ops.equal(norm, 0), 0, x / norm)
+
+
+@operator("LRN")
+@in_float32
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    y = ops.local_response_norm(channels_last(x), size, bias=bias, alpha=alpha / size, beta=beta)
+    return channels_first(y)

@@ -4,6 +4,8 @@ Those with scales are written as dequantise, the float operator, quantise. That 
 spell them too, and one pass turns the pattern into exact integer layers.
 """
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -13,7 +15,7 @@ from pipeline.formats.onnx.operators.casting import converted
 from pipeline.formats.onnx.operators.common import Ints, along, channels_first, channels_last
 from pipeline.formats.onnx.operators.convolution import conv, require_kernel
 from pipeline.formats.onnx.operators.windows import AutoPad, placement
-from pipeline.formats.onnx.registry import MICROSOFT, operator
+from pipeline.formats.onnx.registry import MICROSOFT, operator, with_attributes_of
 from pipeline.formats.onnx.tensors import element_type
 from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
@@ -110,6 +112,7 @@ def dequantized_bias(bias: Tensor, x_scale: Tensor, weight_scale: Tensor) -> Ten
 
 
 @operator("QLinearConv", 10)
+@with_attributes_of(conv)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -120,24 +123,13 @@ def qlinear_conv(
     y_scale: Tensor,
     y_zero_point: Tensor,
     bias: Tensor | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Any,
 ) -> Tensor:
     y = conv(
         dequantized(x, x_scale, x_zero_point),
         dequantized(w, w_scale, w_zero_point, axis=0),
         bias and dequantized_bias(bias, x_scale, w_scale),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+        **attributes,
     )
     return quantized(y, y_scale, y_zero_point, x.dtype)
 

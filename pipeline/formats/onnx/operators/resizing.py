@@ -1,7 +1,7 @@
 """Resize and Upsample, as a table of taps for each axis."""
 
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pipeline.graph.ops.shaping import axis_index
 from workloads.layers.base import require
 from workloads.nodes import Tensor
 
+Distance = TypeVar("Distance", Array, Tensor)
 Mode: TypeAlias = Literal["nearest", "linear", "bilinear", "cubic"]
 NearestMode: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 AspectPolicy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
@@ -46,9 +47,9 @@ class Stretch(NamedTuple):
             case "tf_half_pixel_for_nn":
                 return (index + 0.5) / scale
             case "align_corners":
-                return index * (old - 1) / (exact - 1) if exact > 1 else index * 0
+                return index * (old - 1) / max(new - 1, 1)
             case "tf_crop_and_resize" if new > 1:
-                return start * (old - 1) + index * (end - start) * (old - 1) / (exact - 1)
+                return start * (old - 1) + index * (end - start) * (old - 1) / (new - 1)
             case "tf_crop_and_resize":
                 return index + (start + end) * (old - 1) / 2
             case "pytorch_half_pixel" if new == 1:
@@ -93,9 +94,12 @@ def _taps(coordinates: Array, cubic_a: float | None, shrink: float) -> tuple[Arr
     d = np.abs(indices - coordinates[:, None]) * shrink
     if cubic_a is None:
         return indices, np.maximum(1 - d, 0)
-    near = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1
-    far = (((d - 5) * d + 8) * d - 4) * cubic_a
-    return indices, np.select([d < 1, d < 2], [near, far])
+    return indices, np.select([d < 1, d < 2], cubic_weights(d, cubic_a))
+
+
+def cubic_weights(d: Distance, a: float) -> list[Distance]:
+    """Keys's cubic filter at distances `d`: its piece for those below 1, and that for 1 to 2."""
+    return [((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a]
 
 
 @operator("Resize", 11)

@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from pipeline.formats.onnx.bodies import Site
-from pipeline.formats.onnx.operators.common import Ints, ints, scalar
+from pipeline.formats.onnx.operators.common import Ints, channels_first, channels_last, ints, scalar
 from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
+from pipeline.graph.ops.channels import BlockOrder
 from pipeline.graph.ops.shaping import axis_index
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
@@ -140,7 +141,11 @@ def _padded(x: Tensor, pads: Ints, axes: Ints, value: Operand, mode: PadMode) ->
     chosen = [axis_index(axis, x.ndim) for axis in axes or range(x.ndim)]
     require(len(pads) == 2 * len(chosen), f"expected {2 * len(chosen)} pads, got {pads}")
     pairs = dict(zip(chosen, zip(pads, pads[len(chosen) :], strict=False), strict=True))
-    return ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.ndim)], value, mode)
+    padding = [pairs.get(axis, (0, 0)) for axis in range(x.ndim)]
+    if mode == "constant":  # added first, since a crop may reach into what the other side adds
+        x = ops.pad(x, np.maximum(padding, 0).tolist(), value)
+        return ops.pad(x, np.minimum(padding, 0).tolist())
+    return ops.pad(x, padding, mode=mode)
 
 
 @operator("Pad", 2)
@@ -168,3 +173,13 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
     diagonals = ops.constant(np.arange(columns) - np.arange(rows)[:, None])
     edge = ops.reshape(k, ()) if k else 0
     return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    return channels_first(ops.depth_to_space(channels_last(x), blocksize, mode))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    return channels_first(ops.space_to_depth(channels_last(x), blocksize, mode))
