@@ -1,0 +1,25 @@
+"""TFLite's operators, by family. Each is one short function onto `pipeline.graph.ops`."""
+
+from pipeline.formats.tflite.operators import (
+    arithmetic,
+    detection,
+    indexing,
+    recurrent,
+    reductions,
+    shaping,
+    spatial,
+    spectral,
+)
+from pipeline.formats.tflite.registry import COMPUTING
+
+__all__ = [
+    "COMPUTING",
+    "arithmetic",
+    "detection",
+    "indexing",
+    "recurrent",
+    "reductions",
+    "shaping",
+    "spatial",
+    "spectral",
+]

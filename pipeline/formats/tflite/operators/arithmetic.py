@@ -1,0 +1,130 @@
+"""Elementwise operators."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from pipeline.formats.tflite.options import Activation, Floats, relu_n1_to_1, unchanged
+from pipeline.formats.tflite.registry import Sees, operator
+from pipeline.graph import ops
+from workloads.layers.base import require
+from workloads.nodes import Tensor
+
+
+def _unary(row: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: ops.elementwise(row, x)
+
+
+def _binary(row: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: ops.elementwise(row, a, b)
+
+
+def _fused(row: str) -> Callable[..., Tensor]:
+    def function(a: Tensor, b: Tensor, *, activation: Activation) -> Tensor:
+        return activation(ops.elementwise(row, a, b))
+
+    return function
+
+
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "ADD": _fused("add"),
+    "SUB": _fused("subtract"),
+    "MUL": _fused("multiply"),
+    "DIV": _fused("divide"),
+    "FLOOR_DIV": _binary("floor_divide"),
+    "FLOOR_MOD": _binary("remainder"),
+    "POW": _binary("power"),
+    "ATAN2": _binary("arctan2"),
+    "EQUAL": _binary("equal"),
+    "NOT_EQUAL": _binary("not_equal"),
+    "LESS": _binary("less"),
+    "LESS_EQUAL": _binary("less_equal"),
+    "GREATER": lambda a, b: a > b,
+    "GREATER_EQUAL": lambda a, b: a >= b,
+    "LOGICAL_AND": _binary("bitwise_and"),
+    "LOGICAL_OR": _binary("bitwise_or"),
+    "LOGICAL_NOT": _unary("invert"),
+    "BITWISE_XOR": _binary("bitwise_xor"),
+    "RIGHT_SHIFT": lambda a, b: ops.elementwise(
+        "right_shift", a, ops.clip(b, 0, 8 * a.dtype.itemsize - 1)
+    ),
+    "ABS": _unary("absolute"),
+    "NEG": _unary("negative"),
+    "SIGN": _unary("sign"),
+    "CEIL": _unary("ceil"),
+    "FLOOR": _unary("floor"),
+    "ROUND": _unary("rint"),
+    "SIN": _unary("sin"),
+    "COS": _unary("cos"),
+    "EXP": ops.exp,
+    "LOG": ops.log,
+    "SQRT": ops.sqrt,
+    "RSQRT": lambda x: 1 / ops.sqrt(x),
+    "SQUARE": lambda x: x * x,
+    "LOGISTIC": ops.sigmoid,
+    "TANH": ops.tanh,
+    "RELU": ops.relu,
+    "RELU6": ops.relu6,
+    "RELU_N1_TO_1": relu_n1_to_1,
+    "RELU_0_TO_1": lambda x: ops.clip(x, 0, 1),
+    "ELU": lambda x: ops.elu(x),
+    "HARD_SWISH": ops.hard_swish,
+    "PRELU": lambda x, slopes: ops.leaky_relu(x, slopes),
+    # Every operator's results are converted to their declared types, and these do no more.
+    "QUANTIZE": unchanged,
+    "DEQUANTIZE": unchanged,
+}
+for _name, _function in _FUNCTIONS.items():
+    operator(_name)(_function)
+
+operator("CAST", "DENSIFY", sees=Sees.STORED)(unchanged)
+operator("MAXIMUM", sees=Sees.RESCALED)(ops.maximum)
+operator("MINIMUM", sees=Sees.RESCALED)(ops.minimum)
+operator("SELECT_V2", sees=Sees.RESCALED)(ops.where)
+
+
+@operator("SELECT", sees=Sees.RESCALED)
+def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A vector of conditions chooses whole rows."""
+    return ops.where(ops.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
+
+
+@operator("ADD_N")
+def add_n(first: Tensor, *others: Tensor) -> Tensor:
+    return functools.reduce(Tensor.__add__, others, first)
+
+
+@operator("SQUARED_DIFFERENCE")
+def squared_difference(a: Tensor, b: Tensor) -> Tensor:
+    difference = a - b
+    return difference * difference
+
+
+@operator("LEAKY_RELU")
+def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.leaky_relu(x, alpha)
+
+
+@operator("GELU")
+def gelu(x: Tensor, *, approximate: bool) -> Tensor:
+    return ops.gelu(x, approximate=approximate)
+
+
+@operator("BUCKETIZE")
+def bucketize(x: Tensor, *, boundaries: Floats) -> Tensor:
+    exact = x if x.dtype.kind == "f" else x.astype(np.float64)
+    passed = ~(ops.expand_dims(exact, -1) < np.array(boundaries))
+    return ops.reduce("sum", passed.astype(np.int32), -1)
+
+
+@operator("FAKE_QUANT")
+def fake_quant(x: Tensor, *, low: float, high: float, bits: int, narrow_range: bool) -> Tensor:
+    """Rounds to a grid of 2 ** bits levels, which is shifted so that zero is one of them."""
+    require(low < high and 1 < bits < 32, f"cannot cut [{low}, {high}] into {bits}-bit levels")
+    steps = np.float32(2**bits - 1 - narrow_range)
+    scale = (np.float32(high) - np.float32(low)) / steps
+    zero = np.clip(np.floor(0.5 - np.float32(low) / scale), 0, steps)
+    start = float(-zero * scale)
+    levels = (ops.clip(x, start, (steps - zero) * scale) - start) * (1 / scale)
+    return ops.elementwise("floor", levels + 0.5) * scale + start

@@ -1,0 +1,100 @@
+"""Quantisation, written once for all operators.
+
+An operator's function computes on floats. Its quantised inputs are dequantised before it and its
+results quantised after it, and a later pass turns that pattern into integer kernels.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from memory import Array, Quantization, TensorInfo, is_float
+from memory.dtypes import FLOAT32, INT8, UINT8
+from pipeline.errors import ModelError
+from pipeline.formats.tflite.options import unchanged
+from pipeline.formats.tflite.registry import Call, Operator, Sees
+from pipeline.graph import ops
+from pipeline.graph.program import Bounded
+from workloads.nodes import Tensor
+
+
+def real(x: Tensor, declared: TensorInfo | None) -> Tensor:
+    """The numbers that `x` stands for. Narrow floats, which TFLite only stores, become float32."""
+    if declared and declared.quantization:
+        return ops.dequantize(x, *_parameters(declared.quantization, x.ndim))
+    return x.astype(FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def stored(x: Tensor, declared: TensorInfo) -> Tensor:
+    """`x` in the declared type, quantised if it is not yet."""
+    if declared.quantization and is_float(x.dtype):
+        return ops.quantize(x, *_parameters(declared.quantization, x.ndim), declared.dtype)
+    return x.astype(declared.dtype)
+
+
+def _parameters(quantization: Quantization, ndim: int) -> tuple[Array, Array]:
+    axis = quantization.axis
+    shape = () if axis is None else (-1, *(1,) * (ndim - 1 - axis))
+    scales = np.array(quantization.scales, FLOAT32)
+    return scales.reshape(shape), np.array(quantization.zero_points).reshape(shape)
+
+
+def build(
+    operator: Operator, options: Mapping[str, Any], call: Call, *inputs: Tensor | None
+) -> list[Tensor | Bounded]:
+    """Applies an operator to tensors in the file's types, and gives tensors in the file's types."""
+    arguments = _arguments(operator, options, call, inputs)
+    context = {"call": call} if "call" in operator.parameters else {}
+    built: Any = operator.function(*arguments, **options, **context)
+    results = [built] if isinstance(built, Tensor | Bounded) else built
+    if len(results) != len(call.outputs):
+        raise ModelError(f"expected {len(results)} outputs, got {len(call.outputs)}")
+    return [
+        result._replace(tensor=stored(result.tensor, declared))
+        if isinstance(result, Bounded)
+        else stored(result, declared)
+        for result, declared in zip(results, call.outputs, strict=True)
+    ]
+
+
+def _arguments(
+    operator: Operator, options: Mapping[str, Any], call: Call, inputs: Sequence[Tensor | None]
+) -> Sequence[Tensor | None]:
+    if operator.sees is Sees.STORED:
+        return inputs
+    output = call.outputs[0]
+    if (
+        operator.sees is Sees.RESCALED
+        and output.quantization
+        and options.get("activation", unchanged) is unchanged
+    ):
+        pairs = zip(inputs, call.inputs, strict=True)
+        return [_rescaled(x, info, output) if x and info else None for x, info in pairs]
+    pairs = zip(inputs, _as_products_read_them(operator, call), strict=True)
+    return [real(x.astype(info.dtype), info) if x and info else None for x, info in pairs]
+
+
+def _rescaled(x: Tensor, declared: TensorInfo, output: TensorInfo) -> Tensor:
+    if declared.quantization in (None, output.quantization) and not is_float(x.dtype):
+        return x
+    return stored(real(x, declared), output)
+
+
+def _as_products_read_them(operator: Operator, call: Call) -> Sequence[TensorInfo | None]:
+    """The inputs' declarations, with those of `weights` and `bias` as LiteRT understands them."""
+    infos = list(call.inputs)
+    places = {p.name: index for index, p in enumerate(operator.inputs[: len(infos)])}
+    x, weights, bias = (infos[places[n]] if n in places else None for n in ("x", "weights", "bias"))
+    if not (x and weights and weights.quantization):
+        return infos
+    if is_float(x.dtype) and weights.dtype == UINT8:
+        # The first dynamic-range models called their signed weights uint8.
+        symmetric = Quantization(weights.quantization.scales[:1], (0,))
+        infos[places["weights"]] = TensorInfo(weights.shape, INT8, symmetric)
+    if x.quantization and bias and not is_float(bias.dtype):
+        # It is added to the integer sum, whatever scale the file gives it.
+        scales = tuple(x.quantization.scales[0] * scale for scale in weights.quantization.scales)
+        product = Quantization(scales, (0,) * len(scales), 0 if len(scales) > 1 else None)
+        infos[places["bias"]] = TensorInfo(bias.shape, bias.dtype, product)
+    return infos
