@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from memory import Array, Quantization, TensorInfo, is_float
-from memory.dtypes import FLOAT32, INT8, UINT8
+from memory.dtypes import FLOAT32, INT8, INT16, UINT8
 from pipeline.errors import ModelError
 from pipeline.formats.tflite.options import unchanged
 from pipeline.formats.tflite.registry import Call, Operator, Sees
@@ -44,6 +44,9 @@ def build(
     operator: Operator, options: Mapping[str, Any], call: Call, *inputs: Tensor | None
 ) -> list[Tensor | Bounded]:
     """Applies an operator to tensors in the file's types, and gives tensors in the file's types."""
+    x = call.inputs[0] if operator.int16 else None
+    if operator.int16 and x and x.quantization and x.dtype == call.outputs[0].dtype == INT16:
+        return [operator.int16(inputs[0], x.quantization.scales[0], **options)]
     arguments = _arguments(operator, options, call, inputs)
     context = {"call": call} if "call" in operator.parameters else {}
     built: Any = operator.function(*arguments, **options, **context)

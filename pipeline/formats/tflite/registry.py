@@ -17,6 +17,7 @@ from pipeline.errors import ModelError
 from pipeline.formats.tflite.flatbuffer import Table
 from pipeline.formats.tflite.options import READERS
 from pipeline.graph.program import Built
+from workloads.nodes import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Built])
 
@@ -49,6 +50,8 @@ class Operator:
     """The inputs that it updates. The function returns their new values after its outputs."""
     parse: Callable[[bytes], Mapping[str, Any]] | None = None
     """For a custom operator: reads its options."""
+    int16: Callable[..., Tensor] | None = None
+    """Takes the function's place on quantised int16, given the input, its scale and the options."""
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -95,11 +98,13 @@ def operator(
     sees: Sees = Sees.REAL,
     state: tuple[int, ...] = (),
     parse: Callable[[bytes], Mapping[str, Any]] | None = None,
+    int16: Callable[..., Tensor] | None = None,
 ) -> Callable[[Function], Function]:
     """Registers a function for the operators of these names."""
 
     def register(function: Function) -> Function:
-        COMPUTING.update({name: Operator(name, function, sees, state, parse) for name in names})
+        for name in names:
+            COMPUTING[name] = Operator(name, function, sees, state, parse, int16)
         return function
 
     return register

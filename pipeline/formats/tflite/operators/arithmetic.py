@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipeline.formats.tflite.operators import fixed_point
 from pipeline.formats.tflite.options import Activation, Floats, relu_n1_to_1, unchanged
 from pipeline.formats.tflite.registry import Sees, operator
 from pipeline.graph import ops
@@ -62,8 +63,6 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "SQRT": ops.sqrt,
     "RSQRT": lambda x: 1 / ops.sqrt(x),
     "SQUARE": lambda x: x * x,
-    "LOGISTIC": ops.sigmoid,
-    "TANH": ops.tanh,
     "RELU": ops.relu,
     "RELU6": ops.relu6,
     "RELU_N1_TO_1": relu_n1_to_1,
@@ -78,6 +77,8 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 for _name, _function in _FUNCTIONS.items():
     operator(_name)(_function)
 
+operator("LOGISTIC", int16=fixed_point.logistic)(ops.sigmoid)
+operator("TANH", int16=fixed_point.tanh)(ops.tanh)
 operator("CAST", "DENSIFY", sees=Sees.STORED)(unchanged)
 operator("MAXIMUM", sees=Sees.RESCALED)(ops.maximum)
 operator("MINIMUM", sees=Sees.RESCALED)(ops.minimum)

@@ -39,10 +39,12 @@ def saturated(x: Tensor, dtype: DataType) -> Tensor:
     return ops.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def softmax(x: Tensor, scale: float) -> Tensor:
+def softmax(x: Tensor, scale: float, beta: float) -> Tensor:
     """From int16 in steps of `scale` to no whole bits, by tables of e^x and of 1 / (1 + x)."""
     last = 2**16 - 1
-    behind = ops.maximum(last + rescaled(ops.constant(-np.arange(last + 1)), scale * last / 10), 0)
+    behind = ops.maximum(
+        last + rescaled(ops.constant(-np.arange(last + 1)), scale * beta * last / 10), 0
+    )
     exponentials = ops.take(_interpolated(np.exp, -10, 0), behind)
     x = x.astype(INT32)
     powers = ops.take(exponentials, ops.reduce("max", x, -1, keepdims=True) - x)
@@ -52,6 +54,25 @@ def softmax(x: Tensor, scale: float) -> Tensor:
     share = ops.take(_interpolated(lambda x: 1 / (1 + x), 0, 1), ops.minimum(mantissa, last))
     halves = ops.elementwise("right_shift", powers * share, top_bit - 1)
     return ops.minimum(ops.elementwise("right_shift", halves + 1, 1), ONE).astype(INT16)
+
+
+def logistic(x: Tensor, scale: float) -> Tensor:
+    return ops.take(np.minimum((_sigmoid_lines(scale, 9) + 2**9) >> 10, ONE).astype(INT16), x)
+
+
+def tanh(x: Tensor, scale: float) -> Tensor:
+    """2 sigmoid(2x) - 1."""
+    return ops.take(((_sigmoid_lines(scale, 8) - 2**23 + 2**7) >> 8).astype(INT16), x)
+
+
+def _sigmoid_lines(scale: float, bits: int) -> Array:
+    """For each int16, a point on lines through sigmoid(i / 24), which are 2^`bits` units long."""
+    fraction, exponent = math.frexp(scale * 3 * 2**12)
+    stored = np.arange(2**16).astype(INT16)
+    units = np.floor(stored * math.ldexp(int(fraction * 2**15), exponent - 15) + 0.5)
+    knots = np.rint(2**16 / (1 + np.exp(-np.arange(256) / 24)))
+    upper = np.interp(abs(units) / 2**bits, np.arange(256), knots, right=2**16 - 1) * 2**bits
+    return np.asarray(np.where(units >= 0, upper, (1 << (16 + bits)) - 1 - upper), INT32)
 
 
 def _interpolated(function: Callable[[Array], Array], low: float, high: float) -> Array:
@@ -67,7 +88,7 @@ def _interpolated(function: Callable[[Array], Array], low: float, high: float) -
 
 @functools.cache
 def sigmoid_table() -> Array:
-    """Indexed by a number with 3 whole bits, so the negative ones count from the end."""
+    """An LSTM's. Indexed by a number with 3 whole bits, so the negative ones count from the end."""
     upper = np.minimum(2 * _reciprocal(_decay(3)), ONE)
     return _table(1 << 14, upper, ONE - upper)
 

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Literal
 
-from memory.dtypes import INT16
 from pipeline.formats.tflite.operators import fixed_point
 from pipeline.formats.tflite.operators.constants import integer, integers
 from pipeline.formats.tflite.options import Activation, Code
-from pipeline.formats.tflite.quantised import real
-from pipeline.formats.tflite.registry import Call, Sees, operator
+from pipeline.formats.tflite.registry import Sees, operator
 from pipeline.graph import ops
 from workloads.errors import UnsupportedError
 from workloads.nodes import Tensor
@@ -58,12 +56,8 @@ def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor
     return ops.cumsum(x, integer(axis), exclusive=exclusive, reverse=reverse)
 
 
-@operator("SOFTMAX", sees=Sees.STORED)
-def softmax(x: Tensor, *, beta: float, call: Call) -> Tensor:
-    declared = call.inputs[0]
-    if declared and declared.quantization and x.dtype == INT16:
-        return fixed_point.softmax(x, declared.quantization.scales[0] * beta)
-    x = real(x, declared)
+@operator("SOFTMAX", int16=fixed_point.softmax)
+def softmax(x: Tensor, *, beta: float) -> Tensor:
     return ops.softmax(x if beta == 1 else x * beta)
 
 

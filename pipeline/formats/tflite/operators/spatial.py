@@ -1,8 +1,8 @@
-"""Convolution, pooling and resizing, with MediaPipe's custom operators of these kinds."""
+"""Convolution and pooling, with MediaPipe's custom operators of these kinds."""
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -162,35 +162,6 @@ def _l2_pool(x: Tensor, size: Sequence[int], **window: Any) -> Tensor:
 operator("MAX_POOL_2D", sees=Sees.RESCALED)(_pooling(ops.max_pool))
 operator("AVERAGE_POOL_2D")(_pooling(ops.average_pool))
 operator("L2_POOL_2D")(_pooling(_l2_pool))
-
-
-def _resize(
-    x: Tensor, size: Tensor, method: Literal["linear", "nearest"], aligned: bool, centred: bool
-) -> Tensor:
-    require(not (aligned and centred), "align_corners and half_pixel_centers exclude each other")
-    if aligned:
-        return ops.resize(x, integers(size), method, "align_corners")
-    return ops.resize(x, integers(size), method, "half_pixel" if centred else "asymmetric")
-
-
-@operator("RESIZE_BILINEAR")
-def resize_bilinear(
-    x: Tensor,
-    size: Tensor,
-    *,
-    new_height: int,  # this and the next are no longer written
-    new_width: int,
-    align_corners: bool,
-    half_pixel_centers: bool,
-) -> Tensor:
-    return _resize(x, size, "linear", align_corners, half_pixel_centers)
-
-
-@operator("RESIZE_NEAREST_NEIGHBOR", sees=Sees.STORED)
-def resize_nearest(
-    x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
-) -> Tensor:
-    return _resize(x, size, "nearest", align_corners, half_pixel_centers)
 
 
 def _c_struct(*fields: str) -> Callable[[bytes], dict[str, Any]]:

@@ -1,0 +1,54 @@
+"""Resizing of images."""
+
+from typing import Literal
+
+import numpy as np
+
+from pipeline.formats.tflite.operators.constants import integers
+from pipeline.formats.tflite.registry import Call, Sees, operator
+from pipeline.graph import ops
+from workloads.layers.base import require
+from workloads.nodes import Tensor
+
+_SUBPIXELS = 1024
+
+
+def _placement(
+    aligned: bool, centred: bool
+) -> Literal["align_corners", "half_pixel", "asymmetric"]:
+    require(not (aligned and centred), "align_corners and half_pixel_centers exclude each other")
+    if aligned:
+        return "align_corners"
+    return "half_pixel" if centred else "asymmetric"
+
+
+@operator("RESIZE_NEAREST_NEIGHBOR", sees=Sees.STORED)
+def resize_nearest(
+    x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
+    return ops.resize(x, integers(size), "nearest", _placement(align_corners, half_pixel_centers))
+
+
+@operator("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Tensor,
+    size: Tensor,
+    *,
+    new_height: int,  # this and the next are no longer written
+    new_width: int,
+    align_corners: bool,
+    half_pixel_centers: bool,
+    call: Call,
+) -> Tensor:
+    placement = _placement(align_corners, half_pixel_centers)
+    if call.outputs[0].dtype.kind != "i":
+        return ops.resize(x, integers(size), "linear", placement)
+    # On signed integers LiteRT moves by whole subpixels, and over a row that error adds up.
+    height, width = integers(size)
+    require(x.ndim == 4 and min(height, width) > 0, f"cannot resize {x.shape} to {height, width}")
+    for axis, new in ((2, width), (1, height)):
+        less = int(align_corners and new > 1)
+        step = (_SUBPIXELS * (x.shape[axis] - less) + (new - less) // 2) // (new - less)
+        start = (step - _SUBPIXELS) // 2 if half_pixel_centers else 0
+        x = ops.interpolate(x, axis, (start + step * np.arange(new)) / _SUBPIXELS)
+    return x
