@@ -9,6 +9,7 @@ from typing import Any
 
 from memory import Array, PipelineError
 from pipeline.errors import ModelError
+from pipeline.formats.onnx.registry import Operator
 from pipeline.graph.program import Built, Operation, in_dependency_order
 from workloads.layers.base import listing
 from workloads.nodes import Origin, Tensor, constant
@@ -18,13 +19,15 @@ from workloads.nodes import Origin, Tensor, constant
 class Step:
     """A node, with the tensor names of the body that it is in."""
 
-    kind: str
     origin: Origin
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    function: Callable[..., Built]
+    operator: Operator
     attributes: Mapping[str, Any]
-    needs_site: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.operator.name
 
     @functools.cached_property
     def captures(self) -> tuple[str, ...]:
@@ -38,15 +41,17 @@ class Step:
             tuple(names.get(name, name) for name in group)
             for group in (self.inputs, self.outputs, self.captures)
         )
+        if inputs.count("") > self.inputs.count(""):  # a function was called without an argument
+            self.operator.check_inputs(inputs)
         keywords = dict(self.attributes)
-        if self.needs_site:
+        if "site" in self.operator.keywords:
             captured = dict(zip(self.captures, captures, strict=True))
             keywords["site"] = Site(self.kind, self.origin, inputs, outputs, captured, prefix)
 
         def build(*tensors: Tensor | None) -> Built:
             operands = tensors[: len(inputs)]
             try:
-                return self.function(*operands, **keywords)
+                return self.operator.function(*operands, **keywords)
             except PipelineError:
                 raise
             except (ValueError, IndexError, TypeError, ArithmeticError) as error:

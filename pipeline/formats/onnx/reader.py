@@ -9,14 +9,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+)
 
 from pipeline.errors import ModelError
 from pipeline.formats.onnx.bodies import Body, Site, Step
+from pipeline.formats.onnx.parsing import parse
 from pipeline.formats.onnx.quantization import quantized_tensors
-from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, find_operator
+from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, Operator, find_operator
 from pipeline.formats.onnx.schemas import (
     Schema,
     definition,
@@ -30,17 +37,16 @@ from workloads.errors import UnsupportedError
 from workloads.nodes import Origin, Tensor
 
 _NODES_LISTED = 3
-_DEEPEST_CALL = 32
 
 
 def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program:
     """The program of an ONNX model, whose external data may lie only under `folder`."""
-    model = source if isinstance(source, ModelProto) else _parse(source)
+    model, weights = (source, []) if isinstance(source, ModelProto) else parse(source)
     if not model.graph.output:
         raise ModelError("expected an ONNX model with a graph that has outputs")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
     reader = Reader(opset_versions(model.opset_import), folder, functions)
-    body = reader.graph(model.graph)
+    body = reader.graph(model.graph, weights)
     reader.raise_unsupported()
 
     given = [value for value in model.graph.input if value.name not in body.constants]
@@ -59,13 +65,6 @@ def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program
     return Program(inputs, outputs, operations, body.constants, quantization=quantization)
 
 
-def _parse(data: bytes) -> ModelProto:
-    try:
-        return onnx.load_model_from_string(data)
-    except DecodeError as error:
-        raise ModelError(f"not an ONNX model, or a damaged one: {error}") from None
-
-
 @dataclass(frozen=True)
 class Reader:
     """Reads the nodes of one graph or function, and notes those that cannot run."""
@@ -75,7 +74,8 @@ class Reader:
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the call that is being expanded."""
-    callers: tuple[str, ...] = ()
+    callers: tuple[FunctionProto, ...] = ()
+    prefix: str = ""
     origin: Origin | None = None
     """Set where the nodes are not the file's own, but the definition of this one."""
     unsupported: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -89,8 +89,11 @@ class Reader:
         if lines:
             raise UnsupportedError("\n".join(["these ONNX operators are not supported:", *lines]))
 
-    def graph(self, graph: GraphProto) -> Body:
+    def graph(
+        self, graph: GraphProto, weights: Iterable[tuple[TensorProto, memoryview]] = ()
+    ) -> Body:
         constants = {t.name: read_array(t, self.folder) for t in graph.initializer}
+        constants |= {t.name: read_array(t, self.folder, data) for t, data in weights}
         for sparse in graph.sparse_initializer:
             constants[sparse.values.name] = read_sparse_array(sparse, self.folder)
         inputs = tuple(value.name for value in graph.input if value.name not in constants)
@@ -111,7 +114,7 @@ class Reader:
 
     def _steps(self, nodes: Iterable[NodeProto]) -> Iterator[Step]:
         for node in nodes:
-            name = "/".join((*self.callers, node.name or next(filter(None, node.output), "")))
+            name = f"{self.prefix}{node.name or next(filter(None, node.output), '')}"
             try:
                 yield self._step(node, self.origin or Origin(name))
             except UnsupportedError as error:
@@ -123,39 +126,44 @@ class Reader:
     def _step(self, node: NodeProto, origin: Origin) -> Step:
         domain, kind = node.domain or ONNX, node.op_type
         inputs, outputs = _trimmed(node.input), _trimmed(node.output)
-        step = functools.partial(Step, kind, origin, inputs, outputs)
+        if bytes in map(type, (domain, kind, *inputs, *outputs)):
+            raise ModelError("expected names in UTF-8")
+        step = functools.partial(Step, origin, inputs, outputs)
         attributes = list(self._resolved(node.attribute))
         if function := self.functions.get((domain, kind, node.overload)):
-            if len(self.callers) >= _DEEPEST_CALL:
-                raise ModelError(f"functions call each other more than {_DEEPEST_CALL} deep")
-            callee = replace(self, callers=(*self.callers, node.name or kind))
-            return step(_call, {"body": callee.function(function, attributes)}, needs_site=True)
+            if any(function is caller for caller in self.callers):
+                raise ModelError(f"the function {kind!r} calls itself")
+            callee = replace(self, callers=(*self.callers, function), prefix=f"{origin.name}/")
+            body = callee.function(function, attributes)
+            return step(Operator(domain, kind, 1, _call), {"body": body})
 
         if domain not in self.opsets:
             raise UnsupportedError("the model imports no opset of its domain")
         opset = self.opsets[domain]
         operator = find_operator(domain, kind, opset)
-        if operator and domain == ONNX and opset > NEWEST_OPSET:
-            schema = find_schema(domain, kind, opset)
-            operator = operator if schema and schema.since_version <= NEWEST_OPSET else None
-        if operator is None:
-            schema = find_schema(domain, kind, opset)
-            if not schema or not (schema.has_function or schema.has_context_dependent_function):
-                for attribute in attributes:
-                    if attribute.type == AttributeProto.GRAPH:
-                        self.graph(attribute.g)  # to list what is unsupported inside it too
-                raise UnsupportedError(f"opset {opset}")
-            call = NodeProto(op_type=kind, domain=node.domain, output=outputs, attribute=attributes)
-            expand = functools.partial(_expand, schema, call, self.opsets, self.folder)
-            return step(expand, {}, needs_site=True)
-
+        if operator is None or (domain == ONNX and _changed_since_known(kind, opset)):
+            return step(self._by_definition(node, attributes), {})
         values = {a.name: self._value(a) for a in attributes if operator.reads(a.name)}
         for attribute in attributes:
             if attribute.name not in values and not holds_default(attribute, domain, kind, opset):
                 raise UnsupportedError(f"attribute {attribute.name!r}")
         operator.check_inputs(inputs)
         operator.check_attributes(values)
-        return step(operator.function, values, needs_site="site" in operator.keywords)
+        return step(operator, values)
+
+    def _by_definition(self, node: NodeProto, attributes: list[AttributeProto]) -> Operator:
+        """An operator that calls the function which ONNX defines the node as, if it has one."""
+        domain, kind = node.domain or ONNX, node.op_type
+        schema = find_schema(domain, kind, self.opsets[domain])
+        if not schema or not (schema.has_function or schema.has_context_dependent_function):
+            for attribute in attributes:
+                if attribute.type == AttributeProto.GRAPH:
+                    self.graph(attribute.g)  # to list what is unsupported inside it too
+            raise UnsupportedError(f"opset {self.opsets[domain]}")
+        # A copy, since a part of the model would keep all its weights' bytes alive.
+        call = NodeProto(op_type=kind, domain=node.domain, output=node.output, attribute=attributes)
+        expand = functools.partial(_expand, schema, call, self.opsets, self.folder)
+        return Operator(domain, kind, schema.since_version, expand)
 
     def _resolved(self, attributes: Iterable[AttributeProto]) -> Iterator[AttributeProto]:
         """Fills in references to the enclosing function's attributes, and drops unset ones."""
@@ -185,6 +193,13 @@ class Reader:
             case AttributeProto.GRAPH:
                 return self.graph(attribute.g)
         raise ModelError(f"attribute {attribute.name!r} has no usable type")
+
+
+def _changed_since_known(kind: str, opset: int) -> bool:
+    if opset <= NEWEST_OPSET:
+        return False
+    schema = find_schema(ONNX, kind, opset)
+    return schema is None or schema.since_version > NEWEST_OPSET
 
 
 def _trimmed(names: Sequence[str]) -> tuple[str, ...]:

@@ -50,12 +50,11 @@ class Operator:
 
     def check_inputs(self, names: Sequence[str]) -> None:
         fixed = [p for p in self._parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
+        variadic = [p for p in self._parameters if p.kind is p.VAR_POSITIONAL]
         if len(names) > len(fixed) and not variadic:
             raise ModelError(f"expected at most {len(fixed)} inputs, got {len(names)}")
-        for index, parameter in enumerate(fixed):
-            optional = parameter.default is None or parameter.annotation == Tensor | None
-            if not optional and not any(names[index : index + 1]):
+        for index, parameter in enumerate(fixed + variadic * (len(names) - len(fixed))):
+            if not any(names[index : index + 1]) and parameter.annotation != Tensor | None:
                 raise ModelError(f"input {index} ({parameter.name}) is missing")
 
     def check_attributes(self, attributes: Mapping[str, object]) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, defs, helper
+from onnx.shape_inference import InferenceError
 
+from pipeline.errors import ModelError
 from pipeline.formats.onnx.registry import ONNX
 from workloads.errors import UnsupportedError
 from workloads.nodes import Tensor
@@ -44,9 +46,12 @@ def definition(
         call.MergeFrom(node)
         types = [_serialised_type(x) if x else b"" for x in inputs]
         version = _newest(schema.context_dependent_function_opset_versions, opset)
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            version, call.SerializeToString(), types
-        )
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except (InferenceError, RuntimeError) as error:
+            raise ModelError(str(error)) from None
     else:
         version = _newest(schema.function_opset_versions, opset)
         encoded = schema.get_function_with_opset_version(version)

@@ -38,18 +38,22 @@ def declared_info(value: ValueInfoProto, quantization: Quantization | None) -> T
         raise type(error)(f"{value.name!r}: {error}") from None
 
 
-def read_array(tensor: TensorProto, folder: Path | None) -> Array:
+def read_array(
+    tensor: TensorProto, folder: Path | None, data: bytes | memoryview | None = None
+) -> Array:
+    """The tensor's elements, from itself, from its external file, or from its raw `data`."""
     try:
         dtype = element_type(tensor.data_type)
         if min(tensor.dims, default=0) < 0:
             raise ModelError(f"shape {tuple(tensor.dims)} has a negative dimension")
-        if tensor.data_location != TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = _external_bytes(tensor, dtype, folder)
+        if data is None:
             return numpy_helper.to_array(tensor)
-        data = _external_bytes(tensor, dtype, folder)
         if dtype.isbuiltin == 1:
             return np.frombuffer(data, dtype).reshape(tensor.dims)
         # Types narrower than a byte are packed.
-        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         return numpy_helper.to_array(inline)
     except UnsupportedError as error:
         raise UnsupportedError(f"tensor {tensor.name!r}: {error}") from None

@@ -1,8 +1,9 @@
 """Branches and loops. Each is replaced by the nodes that it runs, so no other has to fit."""
 
+import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -137,6 +138,45 @@ def scan(
         site.outputs[carried:], length, scan_output_axes, scan_output_directions
     )
     return Inline([*operations, ending, *stacks])
+
+
+@operator("Scan", 8)
+def scan_over_batch(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Ints = (),
+    site: Site,
+) -> Inline:
+    if lengths:
+        raise UnsupportedError("sequence_lens, which opset 9 removed, is not supported")
+
+    def for_entry(index: int) -> tuple[Strings, list[Operation]]:
+        arguments = tuple(site.inner_name(f"{index}.in{i}") for i in range(len(inputs)))
+        results = tuple(site.inner_name(f"{index}.out{i}") for i in range(len(site.outputs)))
+        entry = functools.partial(
+            scan,
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            site=replace(site, inputs=arguments, outputs=results),
+        )
+        picking = site.operation(
+            site.inputs[1:], arguments, lambda *xs: [ops.take(x, index) for x in xs]
+        )
+        live = (*arguments, *site.captures.values())
+        return results, [
+            picking,
+            site.operation(live, results, lambda *xs: entry(*xs[: len(inputs)])),
+        ]
+
+    results, operations = zip(*map(for_entry, range(inputs[0].shape[0])), strict=True)
+    columns = zip(zip(*results, strict=True), site.outputs, strict=True)
+    stacks = [
+        site.operation(names, [output], lambda *rows: ops.stack(rows)) for names, output in columns
+    ]
+    return Inline([*itertools.chain(*operations), *stacks])
 
 
 def _element(x: Tensor, index: int, axis: int) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 
 from pipeline.formats.onnx.operators import activations as functions
 from pipeline.formats.onnx.operators.common import Floats, Strings, in_float32
-from pipeline.formats.onnx.registry import operator, with_attributes_of
+from pipeline.formats.onnx.operators.quantized import dynamic_quantize_linear
+from pipeline.formats.onnx.registry import MICROSOFT, operator, with_attributes_of
 from pipeline.graph import ops
 from pipeline.graph.ops.recurrent import Activation
 from workloads.errors import UnsupportedError
@@ -132,6 +133,8 @@ def _one_pass(
             outputs[time] = ops.where(live, new[0], 0)
             new = [ops.where(live, *pair) for pair in zip(new, state, strict=True)]
         state = new
+    if lengths:  # an empty sequence ends in zeros, not in its initial state
+        state = [ops.where(ops.expand_dims(lengths, 1) > 0, part, 0) for part in state]
     if not count:
         return [ops.broadcast_to(state[0], (0, *state[0].shape)), *state]
     return [ops.stack([outputs[time] for time in range(count)]), *state]
@@ -209,6 +212,51 @@ def lstm(
     input_forget: bool = False,
     **attributes: Any,
 ) -> list[Tensor]:
+    return _lstm(x, w, r, b, lengths, [initial_h, initial_c], peepholes, input_forget, attributes)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+@with_attributes_of(lstm)
+def dynamically_quantized_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    r_scale: Tensor,
+    r_zero_point: Tensor,
+    **attributes: Any,
+) -> list[Tensor]:
+    def real(steps: Tensor, *parameters: Tensor) -> Tensor:
+        scale, zero_point = (ops.reshape(p, (steps.shape[0], -1, 1)) for p in parameters)
+        return ops.dequantize(ops.moveaxis(steps, 1, 2), scale, zero_point)
+
+    def rounded(y: Tensor) -> Tensor:
+        return ops.dequantize(*dynamic_quantize_linear(y))
+
+    w, r = real(w, w_scale, w_zero_point), real(r, r_scale, r_zero_point)
+    coupled = attributes.pop("input_forget", False)
+    initial = [initial_h, initial_c]
+    return _lstm(x, w, r, b, lengths, initial, peepholes, coupled, attributes, rounded)
+
+
+def _lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    initial: Sequence[Tensor | None],
+    peepholes: Tensor | None,
+    input_forget: bool,
+    attributes: dict[str, Any],
+    before_product: Activation = lambda y: y,
+) -> list[Tensor]:
     gate_names = {name.lower() for name in attributes.get("activations", ())[::3]}
     if input_forget and gate_names - {"sigmoid"}:
         raise UnsupportedError("input_forget is supported only with sigmoid gates")
@@ -230,7 +278,9 @@ def lstm(
             candidate_activation=lambda y: candidate(d.bounded(y)),
             output_activation=output,
         )
-        return made.drive(x), made.step
+        return made.drive(before_product(x)), lambda drive, h, c: made.step(
+            drive, before_product(h), c
+        )
 
     defaults = ("Sigmoid", "Tanh", "Tanh")
-    return _unrolled(cell, defaults, x, w, r, b, lengths, [initial_h, initial_c], **attributes)
+    return _unrolled(cell, defaults, x, w, r, b, lengths, initial, **attributes)

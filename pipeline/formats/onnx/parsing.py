@@ -1,0 +1,65 @@
+"""Parses a model's bytes, and leaves its large weights where they lie.
+
+Protobuf copies a tensor's bytes when it parses them and again when they are asked for. For a
+large model that is most of the time that reading takes, and three times the file's size in memory.
+"""
+
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import GraphProto, ModelProto, TensorProto
+
+from pipeline.errors import ModelError
+
+_LARGE = 4096
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def parse(data: bytes) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]]:
+    """The model without its large initializers; and those, each apart from its raw data."""
+    try:
+        rest, graphs = _take_large(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
+        model, weights = ModelProto.FromString(rest), []
+        for graph in graphs:
+            rest, tensors = _take_large(graph, GraphProto.INITIALIZER_FIELD_NUMBER)
+            model.graph.MergeFromString(rest)
+            for tensor in tensors:
+                rest, raw = _take_large(tensor, TensorProto.RAW_DATA_FIELD_NUMBER)
+                if raw:
+                    weights.append((TensorProto.FromString(rest), raw[-1]))
+                else:
+                    model.graph.initializer.add().MergeFromString(rest)
+    except DecodeError as error:
+        raise ModelError(f"not an ONNX model, or a damaged one: {error}") from None
+    return model, weights
+
+
+def _take_large(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
+    """A message without the large values of one field, and those values."""
+    kept, taken = [], []
+    start = position = 0
+    while position < len(message):
+        field_start = position
+        key, position = _varint(message, position)
+        if key & 7 in _FIXED_SIZES:
+            position += _FIXED_SIZES[key & 7]
+            continue
+        value, position = _varint(message, position)
+        if key & 7 == _DELIMITED:
+            position += value
+            if key >> 3 == number and value >= _LARGE and position <= len(message):
+                kept.append(message[start:field_start])
+                taken.append(message[position - value : position])
+                start = position
+        elif key & 7 != _VARINT:
+            break  # not ONNX, which protobuf will say
+    return b"".join([*kept, message[start:]]), taken
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    """The number at `start`, and the position after it."""
+    value = 0
+    for index, byte in enumerate(message[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, start + index + 1
+    raise DecodeError("a number has no end")
