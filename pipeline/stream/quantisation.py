@@ -8,12 +8,12 @@ from memory import Array, Quantization, TensorInfo, is_float
 def to_stored(real: Array, info: TensorInfo) -> Array:
     """`real` in the type of `info`: quantised if that is, and saturated if it holds integers."""
     if is_float(info.dtype):
-        return np.ascontiguousarray(real, info.dtype)
+        return np.asarray(real, info.dtype, order="C")
     if info.quantization:
         scales, zero_points = _broadcastable(info.quantization, real.ndim)
         real = np.rint(real / scales) + zero_points
     limits = np.iinfo(info.dtype)
-    return np.ascontiguousarray(np.clip(np.rint(real), limits.min, limits.max), info.dtype)
+    return np.asarray(np.clip(np.rint(real), limits.min, limits.max), info.dtype, order="C")
 
 
 def to_real(stored: Array, info: TensorInfo) -> Array:

@@ -78,10 +78,13 @@ def _decode(source: str) -> Generator[Frame]:
             # FFmpeg offers to draw any text file as a video of a terminal.
             if not container.streams.video or container.format.name == "tty":
                 raise SourceError(f"{shown} holds no picture or video")
+            index = None
             for index, frame in enumerate(container.decode(video=0)):
                 picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
                 rate = container.streams.video[0].guessed_rate or 1
                 time = float(index / rate) if frame.pts is None else frame.time
                 yield Frame(picture.rotate(frame.rotation, expand=True), time)
+            if index is None:
+                raise SourceError(f"{shown} has no frames")
     except av.FFmpegError as error:
         raise SourceError(f"cannot read {shown} as a picture or video: {error.strerror}") from None
