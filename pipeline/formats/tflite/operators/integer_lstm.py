@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from memory import Array, TensorInfo
-from memory.dtypes import FLOAT32, INT8, INT16, INT32
+from memory.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from pipeline.formats.tflite.operators.fixed_point import (
     ONE,
     rescaled,
@@ -98,11 +98,9 @@ class IntegerCell:
             seen = rescaled(peephole.astype(INT32) * cell, scale / self._sum_scales[index])
             total = saturated(total + seen, INT16)
         if gain := self._gates.gains[index]:
-            # The bias has ten more fractional bits than the gain.
-            bias = ops.split(self._bias, 4)[index].astype(FLOAT32) / 1024
-            total = ops.standardize(total.astype(FLOAT32), -1, 1e-8) * gain.astype(FLOAT32) + bias
-            scale = _GATE_SCALE / _scale(self._declared.gains[index])
-            total = ops.quantize(ops.elementwise("rint", total), scale, 0, INT16)
+            scaled = _standardised(total) * gain.astype(INT32) + ops.split(self._bias, 4)[index]
+            factor = _scale(self._declared.gains[index]) / _GATE_SCALE
+            total = saturated(rescaled(shifted(scaled, 10), factor), INT16)
         return ops.take(self._tables[index == 2], total)
 
     def _projected(self, x: Tensor) -> Tensor:
@@ -131,6 +129,15 @@ def _zero_point(info: TensorInfo) -> int:
 def _product(x: Tensor, info: TensorInfo, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     bias = bias or ops.constant(np.zeros(weights.shape[0], INT32))
     return apply(Convolution(zero_point=_zero_point(info)), x, weights, bias)
+
+
+def _standardised(x: Tensor) -> Tensor:
+    """Zero mean and unit variance, with 10 fractional bits."""
+    x, count = x.astype(INT64), x.shape[-1]
+    mean = ops.reduce("sum", x, -1, keepdims=True) * 2**10 / count
+    squares = ops.reduce("sum", x * x, -1, keepdims=True) * (2**20 // count)
+    deviation = ops.sqrt(ops.maximum((squares - mean * mean) / 2**20, 1).astype(FLOAT32))
+    return ops.quantize((x * 2**10 - mean).astype(FLOAT32), deviation, 0, INT32)
 
 
 def _narrowed(x: Tensor, factor: np.float32, info: TensorInfo) -> Tensor:

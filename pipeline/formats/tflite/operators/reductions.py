@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from memory.dtypes import BOOL, UINT8
 from pipeline.formats.tflite.operators import fixed_point
 from pipeline.formats.tflite.operators.constants import integer, integers
 from pipeline.formats.tflite.options import Activation, Code
@@ -16,7 +17,8 @@ _SMALLEST_NORM = 1e-6
 
 def _reduction(how: Literal["sum", "prod", "max", "min"]) -> Callable[..., Tensor]:
     def function(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
-        return ops.reduce(how, x, _axes(x, axes), keepdims=keep_dims)
+        numbers = x.astype(UINT8) if x.dtype == BOOL else x
+        return ops.reduce(how, numbers, _axes(x, axes), keepdims=keep_dims)
 
     return function
 
