@@ -42,17 +42,17 @@ class Origin:
     guid: int = field(default_factory=next_guid)
 
 
-_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+_maker: ContextVar[tuple[Origin | None, str | None]] = ContextVar("maker", default=(None, None))
 
 
 @contextlib.contextmanager
-def standing_for(origin: Origin | None) -> Iterator[None]:
-    """Gives `origin` to the nodes that are made inside."""
-    token = _origin.set(origin)
+def standing_for(origin: Origin | None, backend: str | None = None) -> Iterator[None]:
+    """Gives an origin, and the id of a back end, to the nodes that are made inside."""
+    token = _maker.set((origin, backend))
     try:
         yield
     finally:
-        _origin.reset(token)
+        _maker.reset(token)
 
 
 class Guard(NamedTuple):
@@ -162,12 +162,12 @@ class Tensor:
 class Node:
     """A layer applied to tensors. It is typed as it is made, so an invalid node never exists."""
 
-    __slots__ = ("guards", "inputs", "layer", "origin", "outputs")
+    __slots__ = ("backend", "guards", "inputs", "layer", "origin", "outputs")
 
     def __init__(self, layer: Layer, *inputs: Tensor) -> None:
         self.layer = layer
         self.inputs = inputs
-        self.origin = _origin.get()
+        self.origin, self.backend = _maker.get()
         try:
             infos = layer.infer([tensor.info for tensor in inputs])
         except InvalidArgumentError as error:

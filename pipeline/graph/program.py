@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from memory import Array, Quantization, TensorInfo
 from pipeline.errors import ModelError
 from workloads.nodes import Origin, Tensor
@@ -52,6 +54,14 @@ class Variable(NamedTuple):
 
     update: str
     initial: Array
+    batch_axis: int | None = None
+    """Along which `initial` is repeated to match the first axis of the model's first input."""
+
+    def fresh(self, inputs: Mapping[str, Array]) -> Array:
+        if self.batch_axis is None:
+            return np.require(self.initial, requirements=["C", "A"])
+        batch = next((len(array) for array in inputs.values() if array.ndim), 1)
+        return self.initial.repeat(batch, self.batch_axis)
 
 
 @dataclass(frozen=True)

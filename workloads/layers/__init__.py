@@ -1,8 +1,16 @@
 """Few, orthogonal layers, by family. Every imported operator is written in terms of them."""
 
 from workloads.layers.base import Layer
-from workloads.layers.control import Merge, Switch
-from workloads.layers.elementwise import Cast, Dequantize, Elementwise, Pointwise, Quantize, Where
+from workloads.layers.control import Debug, Merge, Switch
+from workloads.layers.elementwise import (
+    Cast,
+    Dequantize,
+    Elementwise,
+    Pointwise,
+    Quantize,
+    Requantize,
+    Where,
+)
 from workloads.layers.movement import (
     Broadcast,
     Concat,
@@ -27,6 +35,7 @@ __all__ = [
     "Convolution",
     "Copy",
     "CumulativeSum",
+    "Debug",
     "Dequantize",
     "Elementwise",
     "Gather",
@@ -39,6 +48,7 @@ __all__ = [
     "Pool",
     "Quantize",
     "Reduce",
+    "Requantize",
     "Resample",
     "Reshape",
     "Scatter",

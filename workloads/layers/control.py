@@ -1,9 +1,9 @@
 """Layers that decide which edges of a graph carry a value."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from memory import TensorInfo
+from memory import Array, TensorInfo
 from memory.dtypes import BOOL
 from workloads.layers.base import Layer, expect, listing, require
 from workloads.layers.elementwise import Where
@@ -33,3 +33,15 @@ class Merge(Where):
         branches = expect(inputs, 3)[1:]
         require(branches[0] == branches[1], f"expected branches alike, got {listing(branches)}")
         return super().infer(inputs)
+
+
+@dataclass(frozen=True)
+class Debug(Layer):
+    """Hands a copy of its input to `deliver`. Its output is a token that nothing reads."""
+
+    deliver: Callable[[Array], Awaitable[None] | None]
+    is_async: bool = False
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        expect(inputs, 1)
+        return [TensorInfo((), BOOL)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memory import InvalidArgumentError, Shape, TensorInfo, is_float
-from memory.dtypes import BOOL, DataType
+from memory.dtypes import BOOL, FLOAT32, DataType
 from workloads.layers.base import Layer, expect, listing, require, require_one_type
 
 
@@ -103,6 +103,21 @@ class Quantize(Pointwise):
         require_one_type([x, scale])
         if not is_float(x.dtype) or zero_point.dtype.kind not in "iu":
             raise InvalidArgumentError(f"expected two floats and an integer, got {listing(inputs)}")
+        return zero_point.dtype
+
+
+@dataclass(frozen=True)
+class Requantize(Pointwise):
+    """saturate(rint(float32(sum) * multiplier) + zero point): integer sums back to a narrow type.
+
+    This is the one definition, so integer layers give the same bits on every target.
+    """
+
+    def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
+        sums, multiplier, zero_point = expect(inputs, 3)
+        fits = sums.dtype.kind == "i" and multiplier.dtype == FLOAT32
+        if not fits or zero_point.dtype.kind not in "iu":
+            raise InvalidArgumentError(f"expected integer, float32, integer: got {listing(inputs)}")
         return zero_point.dtype
 
 

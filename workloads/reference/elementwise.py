@@ -8,7 +8,16 @@ import numpy as np
 
 from memory import Array, is_float
 from memory.dtypes import DataType
-from workloads.layers import Cast, Dequantize, Elementwise, Merge, Quantize, Switch, Where
+from workloads.layers import (
+    Cast,
+    Dequantize,
+    Elementwise,
+    Merge,
+    Quantize,
+    Requantize,
+    Switch,
+    Where,
+)
 from workloads.reference.numbers import limits, widened
 from workloads.reference.registry import defines
 
@@ -58,7 +67,16 @@ def cast(layer: Cast, x: Array) -> Array:
 
 @defines(Quantize)
 def quantize(layer: Quantize, x: Array, scale: Array, zero_point: Array) -> Array:
-    steps = np.rint(widened(np.asarray(x / scale))) + zero_point
+    return _rounded(x / scale, zero_point)
+
+
+@defines(Requantize)
+def requantize(layer: Requantize, sums: Array, multiplier: Array, zero_point: Array) -> Array:
+    return _rounded(sums.astype(np.float32) * multiplier, zero_point)
+
+
+def _rounded(x: Array, zero_point: Array) -> Array:
+    steps = np.rint(widened(np.asarray(x))) + zero_point
     return _saturate(np.where(np.isnan(steps), -np.inf, steps), zero_point.dtype)
 
 

@@ -1,0 +1,62 @@
+"""Folds padding, and scales and shifts such as batch norm's, into the windows next to them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memory import is_float
+from pipeline.graph import ops
+from workloads.layers import Convolution, Elementwise, Pad, Pool
+from workloads.nodes import Node, Tensor
+from workloads.reference.numbers import limits
+from workloads.rewrite import Site, rebuilt
+
+
+def fold_into_windows(node: Node, site: Site) -> Tensor | None:
+    match node.layer:
+        case Convolution(zero_point=neutral):
+            return _fold_padding(node, site, neutral)
+        case Pool(operator):
+            return _fold_padding(
+                node, site, 0 if operator == "sum" else limits(node.output.dtype)[0]
+            )
+        case Elementwise("add" | "multiply" as operator):
+            a, b = node.inputs
+            return _fold_affine(operator, a, b, site) or _fold_affine(operator, b, a, site)
+        case Elementwise("subtract" | "divide" as operator):
+            return _fold_affine(operator, node.inputs[0], node.inputs[1], site)
+    return None
+
+
+def _fold_padding(node: Node, site: Site, neutral: float) -> Tensor | None:
+    layer, pad = node.layer, site.producer(node.inputs[0], Pad)
+    if not pad or not pad.inputs[1].is_constant or pad.inputs[1].value != neutral:
+        return None
+    assert isinstance(pad.layer, Pad) and isinstance(layer, Convolution | Pool)
+    *others, channels = pad.layer.padding
+    split = len(others) - layer.window.ndim
+    if any(map(sum, (*others[:split], channels))):
+        return None
+    pairs = zip(layer.window.padding, others[split:], strict=True)
+    window = replace(layer.window, padding=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
+    return rebuilt(node, pad.inputs[0], *node.inputs[1:], layer=replace(layer, window=window))
+
+
+def _fold_affine(operator: str, x: Tensor, amount: Tensor, site: Site) -> Tensor | None:
+    conv = site.sole_producer(x, Convolution)
+    if not conv or not amount.is_constant or not is_float(x.dtype) or x.dtype.itemsize < 4:
+        return None
+    source, weights, bias = conv.inputs
+    per_channel = amount.ndim <= x.ndim and amount.size in (1, *amount.shape[-1:])
+    if not (
+        per_channel and amount.size in (1, x.shape[-1]) and weights.is_constant and bias.is_constant
+    ):
+        return None
+    if not np.isfinite(amount.value).all() or (operator == "divide" and not amount.value.all()):
+        return None
+    if operator in ("multiply", "divide"):
+        gains = ops.reshape(amount, (-1,) + (1,) * (weights.ndim - 1))
+        weights = ops.elementwise(operator, weights, gains)
+    return rebuilt(
+        conv, source, weights, ops.elementwise(operator, bias, ops.reshape(amount, (-1,)))
+    )

@@ -1,0 +1,169 @@
+"""Turns float layers between `Dequantize` and `Quantize` into integer ones.
+
+TFLite's quantised operators, ONNX's QLinear ones and QDQ pairs all reach this pass in that form.
+Dequantising moves down through layers that only move values, and quantising moves up, until they
+meet and cancel or reach a convolution.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memory import Array
+from memory.dtypes import FLOAT32, INT32, INT64
+from pipeline.graph import ops
+from workloads.layers import (
+    Concat,
+    Convolution,
+    Dequantize,
+    Elementwise,
+    Gather,
+    Pad,
+    Pool,
+    Quantize,
+    Requantize,
+    Strided,
+)
+from workloads.nodes import Node, Tensor, apply, constant
+from workloads.rewrite import Site, rebuilt
+
+_CLIPS = (Elementwise("maximum"), Elementwise("minimum"))
+
+
+def use_integers(node: Node, site: Site) -> Tensor | None:
+    if isinstance(node.layer, Quantize):
+        x, scale, zero_point = node.inputs
+        return _quantized(x, scale, zero_point, site) if _is_per_tensor(node) else None
+    source = site.producer(node.inputs[0], Dequantize)
+    if not source or not _is_per_tensor(source):
+        return None
+    if isinstance(node.layer, Convolution):
+        return _integer_convolution(node, source)
+    if _only_moves(node) and not isinstance(node.layer, Pad | Concat):
+        stored, scale, zero_point = source.inputs
+        moved = rebuilt(node, stored, *node.inputs[1:])
+        return rebuilt(source, moved, ops.reshape(scale, ()), ops.reshape(zero_point, ()))
+    return None
+
+
+def _is_per_tensor(node: Node) -> bool:
+    x, scale, zero_point = node.inputs
+    single = all(t.is_constant and t.size == 1 and t.ndim <= x.ndim for t in (scale, zero_point))
+    return (
+        single
+        and scale.dtype == FLOAT32
+        and zero_point.dtype.itemsize <= 2
+        and 0 < scale.value.item() < np.inf
+    )
+
+
+def _only_moves(node: Node) -> bool:
+    layer = node.layer
+    if isinstance(layer, Pool):
+        # A window that lies wholly in the padding gives the lowest value, which is no real one.
+        pads = zip(layer.window.padding, layer.window.size, layer.window.dilations, strict=True)
+        return layer.operator == "max" and all(
+            max(pair) < n and (gap == 1 or not any(pair)) for pair, n, gap in pads
+        )
+    return isinstance(layer, Strided | Gather | Pad | Concat)
+
+
+def _quantized(x: Tensor, scale: Tensor, zero_point: Tensor, site: Site) -> Tensor:
+    scale, zero_point = ops.reshape(scale, ()), ops.reshape(zero_point, ())
+    source = site.producer(x)
+    if (
+        source
+        and isinstance(source.layer, Dequantize)
+        and all(t.is_constant for t in source.inputs[1:])
+    ):
+        stored, old_scale, old_zero_point = source.inputs
+        same = (old_scale.value == scale.value).all() and (
+            old_zero_point.value == zero_point.value
+        ).all()
+        if stored.shape == x.shape and stored.dtype == zero_point.dtype and same:
+            return stored
+        if stored.dtype in (INT32, INT64) and not old_zero_point.value.any():
+            return apply(Requantize(), stored, old_scale / scale, zero_point)
+    elif source and site.sole_producer(x):
+        if _only_moves(source):
+            data = len(source.inputs) if isinstance(source.layer, Pad | Concat) else 1
+            moved = [_quantized(t, scale, zero_point, site) for t in source.inputs[:data]]
+            return rebuilt(source, *moved, *source.inputs[data:])
+        if _is_clipped_sum(x, site):
+            y, bound = (_quantized(t, scale, zero_point, site) for t in source.inputs)
+            limits = np.iinfo(zero_point.dtype)
+            is_implied = np.all(
+                bound.value == (limits.min if source.layer == _CLIPS[0] else limits.max)
+            )
+            return y if is_implied else rebuilt(source, y, bound)
+    return ops.quantize(x, scale, zero_point)
+
+
+def _is_clipped_sum(x: Tensor, site: Site) -> bool:
+    """Rounding keeps order, so such a tensor can be clipped after it, often by saturation alone."""
+    while site.producer(x) and x.layer in _CLIPS and x.sources[1].is_constant:
+        x, bound = x.sources
+        if bound.size > 1 or bound.ndim > x.ndim or np.isnan(bound.value).any():
+            return False
+        if site.producer(x, Dequantize):
+            return True
+    return False
+
+
+def _integer_convolution(node: Node, source: Node) -> Tensor | None:
+    (stored, scale, zero_point), (_, weights, bias) = source.inputs, node.inputs
+    assert isinstance(node.layer, Convolution)
+    found = _stored_form(weights) if bias.is_constant else None
+    if found is None or np.abs(found[0]).max() >= 2**15:
+        return None
+    integers, scales = found[0].astype(np.int16), found[1] * scale.value.reshape(())
+    offsets = _stored_form(bias)
+    if offsets is not None and np.allclose(offsets[1], scales, rtol=1e-5, atol=0):
+        whole, rest = offsets[0].astype(INT64), None
+    else:
+        whole, rest = np.zeros(bias.shape, INT64), bias if bias.value.any() else None
+
+    limits, zero = np.iinfo(stored.dtype), int(zero_point.value.item())
+    reach = max(zero - limits.min, limits.max - zero)
+    largest = np.abs(integers).reshape(len(integers), -1).sum(1, dtype=INT64) * reach + np.abs(
+        whole
+    )
+    total = INT32 if largest.max() < 2**31 else INT64
+    layer = replace(node.layer, zero_point=zero)
+    sums = rebuilt(node, stored, constant(integers), constant(whole.astype(total)), layer=layer)
+    real = ops.dequantize(sums, scales[0] if np.ptp(scales) == 0 else scales)
+    return real if rest is None else real + rest
+
+
+def _stored_form(tensor: Tensor) -> tuple[Array, Array] | None:
+    """A constant as integers about zero and a scale for each index of axis 0, if it is made so."""
+    chain = []
+    while tensor.is_constant and isinstance(tensor.layer, Strided | Pad):
+        if isinstance(tensor.layer, Pad) and tensor.sources[1].value.any():
+            return None
+        chain.append(tensor.layer)
+        tensor = tensor.sources[0]
+    if (
+        not tensor.is_constant
+        or not isinstance(tensor.layer, Dequantize)
+        or tensor.dtype != FLOAT32
+    ):
+        return None
+
+    def moved(array: Array) -> Array:
+        result = constant(np.broadcast_to(array, tensor.shape))
+        for layer in reversed(chain):
+            result = apply(layer, result, *[constant(0, result.dtype)] * isinstance(layer, Pad))
+        return result.value
+
+    stored, scale, zero_point = (source.value for source in tensor.sources)
+    integers = moved(np.subtract(stored, zero_point, dtype=INT32 if stored.itemsize < 4 else INT64))
+    if scale.size == 1:
+        return integers, np.full(len(integers), scale.item(), FLOAT32)
+    scales = moved(scale)
+    inner = tuple(range(1, scales.ndim))
+    highest = scales.max(inner, keepdims=True)
+    if (scale <= 0).any() or not np.all((scales == highest) | (scales == 0)):
+        return None
+    # A filter that is all padding has no scale of its own, and any will do for it.
+    return integers, np.where(highest > 0, highest, scale.flat[0]).reshape(-1)

@@ -1,0 +1,1 @@
+"""From a program to results: plans, the scheduler, and `Model`."""

@@ -1,0 +1,152 @@
+"""Brings finished runs back to an event loop, in batches, through one descriptor for each loop."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import selectors
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.runtime.job import Job
+from pipeline.runtime.scheduler.records import Mailbox
+from pipeline.runtime.scheduler.workers import WorkerPool, new_record, worker_pool
+
+
+class Inbox:
+    """The runs that one loop has in flight. It, not the task that awaits a run, sees each one out:
+    that task can be cancelled while workers are still inside the run's memory.
+    """
+
+    call_soon: Callable[[Callable[[], None]], None]
+    """Runs a function on the loop, from any thread."""
+
+    def __init__(self) -> None:
+        self.pool: WorkerPool = worker_pool()
+        self._process, self._thread = os.getpid(), 0
+        self.descriptor, writing = os.pipe()
+        os.set_blocking(self.descriptor, False)
+        self._mailbox = new_record(Mailbox, descriptor=writing)
+        self._address = ctypes.addressof(self._mailbox)
+        self._in_flight: dict[int, tuple[Job, Callable[[], None]]] = {}
+
+    def wake(self, function: Callable[[], None]) -> None:
+        """Calls a function on the loop: at once if the loop is the one calling."""
+        if threading.get_ident() == self._thread:
+            function()
+        else:
+            self.call_soon(function)
+
+    def submit(self, job: Job, on_done: Callable[[], None]) -> None:
+        job.record.mailbox = self._address
+        self._in_flight[job.address] = job, on_done
+        self.pool.submit(self.pool.address, job.address)
+
+    def receive_on_loop(self) -> None:
+        self._thread = threading.get_ident()
+        try:
+            self._receive()
+        finally:
+            self._thread = 0
+
+    def _receive(self) -> None:
+        """One byte is written for each batch, so after the last batch no write is outstanding."""
+        if _read_holding_gil(self.descriptor, _BYTE, 1) != 1:
+            return
+        address, finished = self.pool.collect(self.pool.address, self._address), []
+        while address:
+            job, on_done = self._in_flight.pop(address)
+            finished.append(on_done)
+            address = job.record.next
+        for on_done in reversed(finished):
+            on_done()
+
+    def close(self) -> None:
+        """The loop has gone. Its runs are stopped, and the pipe closes after their last signal."""
+        if os.getpid() != self._process:
+            return
+        for job, _ in self._in_flight.values():
+            job.cancel()
+        if self._in_flight:
+            threading.Thread(target=self._drain, name="pipeline-drain", daemon=True).start()
+        else:
+            self._drain()
+
+    def _drain(self) -> None:
+        while self._in_flight:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self.descriptor, selectors.EVENT_READ)
+                selector.select()
+            self._receive()
+        os.close(self.descriptor)
+        os.close(self._mailbox.descriptor)
+
+
+# The byte is there already, and giving up the GIL for it could cost a whole switch interval.
+_read_holding_gil = ctypes.PyDLL(None).read
+_read_holding_gil.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
+_BYTE = ctypes.create_string_buffer(1)
+
+_inboxes: dict[int, Inbox] = {}
+os.register_at_fork(after_in_child=_inboxes.clear)
+
+
+def current_inbox() -> Inbox:
+    """The running loop's, made on first use."""
+    trio = sys.modules.get("trio")
+    in_trio = trio is not None and trio.lowlevel.in_trio_task()
+    loop: Any = (
+        trio.lowlevel.current_trio_token() if trio and in_trio else asyncio.get_running_loop()
+    )
+    if inbox := _inboxes.get(key := id(loop)):
+        return inbox
+    inbox = _inboxes[key] = Inbox()
+
+    def close() -> None:
+        if _inboxes.get(key) is inbox:
+            del _inboxes[key]
+        inbox.close()
+
+    (_read_with_trio if in_trio else _read_with_asyncio)(loop, inbox, close)
+    return inbox
+
+
+def _read_with_asyncio(
+    loop: asyncio.AbstractEventLoop, inbox: Inbox, close: Callable[[], None]
+) -> None:
+    def reader() -> None:
+        inbox.receive_on_loop()
+
+    alive = weakref.ref(loop)
+
+    def call_soon(function: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # it has closed
+            if loop := alive():
+                loop.call_soon_threadsafe(function)
+
+    inbox.call_soon = call_soon
+    loop.add_reader(inbox.descriptor, reader)
+    # asyncio announces no closing, but a loop that closes lets go of its readers.
+    weakref.finalize(reader, close).atexit = False
+
+
+def _read_with_trio(token: Any, inbox: Inbox, close: Callable[[], None]) -> None:
+    trio = sys.modules["trio"]
+
+    async def reader() -> None:
+        try:
+            while True:
+                await trio.lowlevel.wait_readable(inbox.descriptor)
+                inbox.receive_on_loop()
+        finally:
+            close()
+
+    def call_soon(function: Callable[[], None]) -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(function)
+
+    inbox.call_soon = call_soon
+    trio.lowlevel.spawn_system_task(reader)

@@ -1,0 +1,38 @@
+"""What `Model.explain` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from memory import TensorHandle
+from memory.handles import ARENA
+from pipeline.runtime.plan import Plan
+
+
+def explain(plan: Plan) -> str:
+    rows = [("node", "back end", "layer", "kernel", "output", "memory")]
+    for node, workload in plan.workloads.items():
+        output = workload.descriptor.outputs[0]
+        cells = (node.name, node.backend or "-", node.layer.kind, workload.kernel, str(output.info))
+        rows.append((*cells, _place(output)))  # type: ignore[arg-type]
+    summary = (
+        f"{len(plan.workloads)} workloads in {len(plan.tasks)} tasks, on up to {plan.seats} "
+        f"thread{'s' * (plan.seats > 1)}. Each run's arena is {_size(plan.arena_bytes)}, "
+        f"for {_size(plan.unshared_bytes)} of tensors."
+    )
+    return "\n".join([*_table(rows), "", summary])
+
+
+def _place(handle: TensorHandle) -> str:
+    base, offset = handle.address
+    return f"arena+{offset}" if base == ARENA else "output"
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 2**20:.1f} MiB" if nbytes >= 2**20 else f"{nbytes / 2**10:.1f} KiB"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    # A model's names are text, never terminal commands.
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [min(48, max(map(len, column))) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()

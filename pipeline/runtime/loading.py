@@ -1,0 +1,96 @@
+"""`load`: from a file or a graph to a `Model`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from memory import InvalidArgumentError
+from memory.tensor_info import FREE
+from pipeline.formats import Source, read
+from pipeline.graph.program import Program, Variable
+from pipeline.runtime.assignment import backends_from
+from pipeline.runtime.model import Model
+from pipeline.runtime.scheduler.workers import worker_pool
+from pipeline.runtime.signature import Signature, conform, resolve
+from pipeline.runtime.stages import Settings
+from workloads.backend import Backend, Progress
+
+
+def load(
+    source: Source,
+    *,
+    threads: int | None = None,
+    backends: Sequence[str | Backend] = ("cpu", "reference"),
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    state: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Reads a model and makes it ready to run.
+
+    source: a path, the bytes of a TFLite or ONNX file, an `onnx.ModelProto` or a `Graph`.
+    threads: the most workers that one run may use. By default, all.
+    backends: in order of preference. Each node goes to the first that supports it.
+    shapes: for inputs with free dimensions, shapes to prepare now rather than at their first run.
+    constants: values for inputs, which are then folded into the model.
+    state: {input: output} pairs, where the output is that input's value in the next run.
+    progress: called as `progress(done, total)` while kernels compile.
+    """
+    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+        raise InvalidArgumentError(f"threads: expected a positive integer, got {threads!r}")
+    factories = {backend: backend.create_factory() for backend in backends_from(backends)}
+    program = _with_constants(read(source), constants or {})
+    shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})
+    program = _with_state(program, state or {}, shapes)
+    size = worker_pool().size
+    settings = Settings(factories, min(int(threads or size), size), progress)
+    return Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
+
+
+class _Options(TypedDict, total=False):
+    threads: int | None
+    backends: Sequence[str | Backend]
+    shapes: Mapping[str, Sequence[int]] | None
+    constants: Mapping[str, ArrayLike] | None
+    state: Mapping[str, str] | None
+    progress: Progress | None
+
+
+async def load_async(source: Source, **options: Unpack[_Options]) -> Model:
+    """`load`, without holding up the event loop."""
+    from pipeline.runtime.awaiting import off_loop
+
+    return await off_loop(partial(load, source, **options))
+
+
+def _with_constants(program: Program, constants: Mapping[str, ArrayLike]) -> Program:
+    given = Signature(program.inputs, program.input_aliases).by_name(constants)
+    values = {name: conform(name, program.inputs[name], x).copy() for name, x in given.items()}
+    inputs = {name: info for name, info in program.inputs.items() if name not in values}
+    return replace(program, inputs=inputs, constants={**program.constants, **values})
+
+
+def _with_state(
+    program: Program, pairs: Mapping[str, str], shapes: Mapping[str, Sequence[int]]
+) -> Program:
+    signature = Signature(program.inputs, program.input_aliases)
+    infos, variables = signature.with_shapes(shapes), dict(program.variables)
+    for name, output in signature.by_name(pairs).items():
+        update = resolve(output, program.outputs, program.output_aliases, "output")
+        info, declared = infos[name], program.outputs[update]
+        if declared.dtype != info.dtype:
+            raise InvalidArgumentError(
+                f"state {name!r}: expected {info}, but {update!r} is {declared}"
+            )
+        free = tuple(axis for axis, extent in enumerate(info.shape) if extent == FREE)
+        if len(free) > 1:
+            raise InvalidArgumentError(f"state {name!r} is {info}: give its first shape in shapes=")
+        zero = info.quantization.zero_points[0] if info.quantization else 0
+        initial = np.full([abs(extent) for extent in info.shape], zero, info.dtype)
+        variables[name] = Variable(update, initial, *free)
+    inputs = {name: info for name, info in program.inputs.items() if name not in variables}
+    return replace(program, inputs=inputs, variables=variables)

@@ -1,0 +1,1 @@
+"""The process's one pool of workers, and the native code that they run."""

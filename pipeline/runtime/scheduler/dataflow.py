@@ -1,0 +1,194 @@
+"""Which task runs next. Everything here is called with the pool's lock held."""
+
+from pipeline.runtime.scheduler.locking import wake
+from pipeline.runtime.scheduler.records import (
+    CALLER,
+    CANCELLED,
+    NATIVE,
+    PYTHON,
+    Pool,
+    Run,
+    Task,
+    Worker,
+)
+from workloads.cpu.simd import native
+from workloads.cpu.simd.structs import null
+from workloads.cpu.simd.system import atomic_load, atomic_or
+from workloads.cpu.simd.values import highest_bit, lowest_bit
+
+
+@native
+def admit(pool: Pool, run: Run) -> None:
+    run.status, run.is_done, run.workers, run.seats_taken = 0, 0, 0, 0
+    run.native_ready, run.python_ready = null(Task), null(Task)
+    run.tasks_left = run.task_count
+    if run.caller:
+        run.seats_taken = 1  # the first seat is the caller's throughout
+        pool.busy += 1
+    for index in range(run.task_count - 1, -1, -1):
+        task = run.tasks[index]
+        task.waiting, task.workers, task.claimed = task.dependencies, 0, 0
+        if not task.waiting:
+            _make_ready(task)
+
+    pool.submitted += 1
+    run.rank = pool.submitted + run.patience
+    ahead, behind = pool.last, null(Run)
+    while ahead and ahead.rank > run.rank:
+        ahead, behind = ahead.previous, ahead
+    _link(pool, ahead, run)
+    _link(pool, run, behind)
+    if pool.is_stopping:
+        run.status = CANCELLED
+    settle(pool, run)
+
+
+@native
+def _link(pool: Pool, ahead: Run, behind: Run) -> None:
+    if ahead:
+        ahead.next = behind
+    else:
+        pool.first = behind
+    if behind:
+        behind.previous = ahead
+    else:
+        pool.last = ahead
+
+
+@native
+def _make_ready(task: Task) -> None:
+    """Last in, first out, which follows a branch while its tensors are still in cache."""
+    run = task.run
+    if task.is_python:
+        task.next, run.python_ready = run.python_ready, task
+    else:
+        task.next, run.native_ready = run.native_ready, task
+
+
+@native
+def _all_chunks(task: Task) -> int:
+    return (1 << task.chunks) - 1
+
+
+@native
+def _ready_task(run: Run) -> Task:
+    """The first native task that still has a chunk to give."""
+    task = run.native_ready
+    while task and atomic_load(task, "claimed") == _all_chunks(task):
+        task = task.next
+        run.native_ready = task
+    return null(Task) if run.status else task
+
+
+@native
+def _native_work(pool: Pool) -> Task:
+    """Runs that have no worker come first: sharing one out costs more than doing two apart."""
+    shared, run = null(Task), pool.first
+    while run:
+        if run.seats_taken != run.seats:
+            task = _ready_task(run)
+            if task and not run.seats_taken:
+                return task
+            if not shared and pool.busy < pool.size:
+                shared = task
+        run = run.next
+    return shared
+
+
+@native
+def _python_work(pool: Pool) -> Task:
+    run = pool.first
+    while run and (run.status or not run.python_ready):
+        run = run.next
+    return run.python_ready if run else null(Task)
+
+
+@native
+def take(pool: Pool, worker: Worker) -> bool:
+    """Gives the worker a task and a first chunk of it, if there is one."""
+    if worker.role == CALLER:
+        task = _ready_task(worker.run)
+    else:
+        task = _native_work(pool) if worker.role == NATIVE else _python_work(pool)
+    if not task:
+        return False
+    run = task.run
+    if worker.role == PYTHON:
+        run.python_ready = task.next
+    elif worker.role == NATIVE:
+        # The same seat as before means the same rows of each image, which its cache holds.
+        free = run.seats & ~run.seats_taken
+        if not free >> worker.seat & 1:
+            worker.seat = lowest_bit(free)
+        run.seats_taken |= 1 << worker.seat
+        pool.busy += 1
+    worker.task, worker.chunk = task, claim(task, worker.seat)
+    task.workers += 1
+    run.workers += 1
+    return True
+
+
+@native
+def claim(task: Task, seat: int) -> int:
+    """A chunk, or -1: the seat's own share in order, then others' from the end. Needs no lock."""
+    seats = highest_bit(task.run.seats) + 1
+    own = (1 << task.chunks * (seat + 1) // seats) - (1 << task.chunks * seat // seats)
+    free = _all_chunks(task) & ~atomic_load(task, "claimed")
+    while free:
+        chunk = lowest_bit(free & own) if free & own else highest_bit(free)
+        claimed = atomic_or(task, "claimed", 1 << chunk)
+        if not claimed >> chunk & 1:
+            return chunk
+        free &= ~claimed
+    return -1
+
+
+@native
+def leave(pool: Pool, worker: Worker) -> None:
+    """The last worker to leave a finished task releases its successors."""
+    task = worker.task
+    run, worker.task = task.run, null(Task)
+    if worker.role == NATIVE:
+        run.seats_taken &= ~(1 << worker.seat)
+        pool.busy -= 1
+    task.workers -= 1
+    run.workers -= 1
+    if not task.workers and task.claimed == _all_chunks(task):
+        run.tasks_left -= 1
+        for index in range(task.successor_count - 1, -1, -1):
+            successor = run.tasks[task.successors[index]]
+            successor.waiting -= 1
+            if not successor.waiting:
+                _make_ready(successor)
+    settle(pool, run)
+
+
+@native
+def settle(pool: Pool, run: Run) -> None:
+    """Ends a run that has finished, or has stopped and has no worker left inside it."""
+    if not run.tasks_left or (run.status and not run.workers):
+        _link(pool, run.previous, run.next)
+        run.is_done = 1
+        if run.caller:
+            pool.busy -= 1
+        else:
+            if not run.mailbox.first:
+                pool.to_signal = run.mailbox
+            run.next, run.mailbox.first = run.mailbox.first, run
+    if run.caller and (run.is_done or _ready_task(run)):
+        if run.caller.is_asleep:
+            wake(pool, run.caller)
+        else:
+            pool.has_news = 1
+
+
+@native
+def rouse(pool: Pool) -> None:
+    """Calls one more worker of each kind that has work waiting. It will call the next."""
+    if (pool.spinning or pool.native_sleepers) and _native_work(pool):
+        if pool.spinning:
+            pool.has_news = 1
+        else:
+            wake(pool, pool.native_sleepers)
+    if pool.python_sleepers and _python_work(pool):
+        wake(pool, pool.python_sleepers)

@@ -1,0 +1,96 @@
+"""The pool's lock, and how workers wait for news."""
+
+from pipeline.runtime.scheduler.records import CALLER, NATIVE, PYTHON, Mailbox, Pool, Worker
+from workloads.cpu.simd import native
+from workloads.cpu.simd.structs import null
+from workloads.cpu.simd.system import (
+    atomic_load,
+    atomic_or,
+    atomic_store,
+    call_host,
+    field_address,
+    nanoseconds,
+    pause,
+)
+
+SPIN_NANOSECONDS = 100_000
+"""About what it costs to wake a sleeper: long enough to span the gap between two runs."""
+_POLITE_AFTER = 20_000
+_FOREVER = -1
+
+
+@native
+def lock(pool: Pool) -> None:
+    spins = 0
+    while atomic_load(pool, "lock") or atomic_or(pool, "lock", 1):
+        spins += 1
+        if spins < 200:
+            pause()
+        else:
+            call_host("sched_yield")  # the holder has probably lost its core
+
+
+@native
+def unlock(pool: Pool) -> None:
+    sleeper, mailbox = pool.to_wake, pool.to_signal
+    pool.to_wake, pool.to_signal = null(Worker), null(Mailbox)
+    if pool.has_news:
+        pool.has_news = 0
+        atomic_store(pool, "news", pool.news + 1)
+    atomic_store(pool, "lock", 0)
+    while sleeper:
+        semaphore, sleeper = sleeper.semaphore, sleeper.next
+        call_host("PyThread_release_lock", semaphore)
+    if mailbox:
+        call_host("write", mailbox.descriptor, field_address(mailbox, "byte"), 1)
+
+
+@native
+def wake(pool: Pool, sleeper: Worker) -> None:
+    """The sleeper must be first among its kind, or a caller."""
+    if sleeper.role == NATIVE:
+        pool.native_sleepers = sleeper.next
+    elif sleeper.role == PYTHON:
+        pool.python_sleepers = sleeper.next
+    sleeper.is_asleep = 0
+    sleeper.next, pool.to_wake = pool.to_wake, sleeper
+
+
+@native
+def spin(pool: Pool, worker: Worker, idle_since: int) -> None:
+    """Lets go of the lock until there is news or it is time to sleep."""
+    seen = pool.news + pool.has_news
+    counts = 1 if worker.role == NATIVE else 0
+    pool.spinning += counts
+    unlock(pool)
+    while atomic_load(pool, "news") == seen:
+        idle = nanoseconds() - idle_since
+        if idle > SPIN_NANOSECONDS:
+            break
+        if idle > _POLITE_AFTER:
+            call_host("sched_yield")
+        pause()
+    lock(pool)
+    pool.spinning -= counts
+
+
+@native
+def sleep(pool: Pool, worker: Worker, microseconds: int) -> None:
+    """The worker found nothing to do and is marked asleep under one hold of the lock, so no news
+    can fall between the two. Only a caller gives up after `microseconds`.
+    """
+    worker.is_asleep = 1
+    if worker.role == NATIVE:
+        worker.next, pool.native_sleepers = pool.native_sleepers, worker
+    elif worker.role == PYTHON:
+        worker.next, pool.python_sleepers = pool.python_sleepers, worker
+    unlock(pool)
+    timeout = microseconds if worker.role == CALLER else _FOREVER
+    was_woken = call_host("PyThread_acquire_lock_timed", worker.semaphore, timeout, 0)
+    lock(pool)
+    if not was_woken and not worker.is_asleep:
+        # A wake-up is on its way, and must not be left for the next sleep.
+        unlock(pool)
+        call_host("PyThread_acquire_lock_timed", worker.semaphore, _FOREVER, 0)
+        lock(pool)
+    worker.is_asleep = 0

@@ -1,0 +1,123 @@
+"""The scheduler's state, shared between Python and native code.
+
+The pool's lock guards all of it, except `Task.claimed` and the first write to `Run.status`.
+"""
+
+from __future__ import annotations
+
+from workloads.cpu.simd import Pointer
+from workloads.cpu.simd.structs import Struct, struct
+
+# `Run.status`, where it is not zero or a kernel's fault.
+CANCELLED = -1
+
+# `Worker.role`
+NATIVE, PYTHON, CALLER = range(3)
+
+
+@struct
+class Step(Struct):
+    """One call of a kernel, or with no entry one workload to execute in Python."""
+
+    entry: int
+    arguments: int
+    units: int
+    grain: int
+    guard_count: int
+    guards: Pointer
+    """(base, offset, value) for each bool that must hold for the step to run."""
+
+
+@struct
+class Task(Struct):
+    """Steps that one worker does in turn, or one step whose chunks several workers share."""
+
+    run: Run
+    steps: Step
+    step_count: int
+    chunks: int
+    is_python: int
+    dependencies: int
+    successors: Pointer
+    successor_count: int
+
+    waiting: int
+    workers: int
+    claimed: int
+    """A bit for each chunk that a worker has taken."""
+    next: Task
+
+
+@struct
+class Run(Struct):
+    tasks: Task
+    task_count: int
+    bases: Pointer
+    scratch: int
+    scratch_bytes: int
+    seats: int
+    """A bit for each worker that it may have at once. A seat has its own scratch memory."""
+    caller: Worker
+    mailbox: Mailbox
+    patience: int
+    """How many later runs may overtake it: its priority, in a form that cannot starve it."""
+
+    rank: int
+    previous: Run
+    next: Run
+    seats_taken: int
+    workers: int
+    tasks_left: int
+    native_ready: Task
+    python_ready: Task
+    status: int
+    failed_step: Step
+    is_done: int
+
+
+@struct
+class Worker(Struct):
+    pool: Pool
+    role: int
+    semaphore: int
+    run: Run
+    """A caller's own run: the only one that it helps."""
+    task: Task
+    seat: int
+    chunk: int
+    is_asleep: int
+    next: Worker
+
+
+@struct
+class Mailbox(Struct):
+    """Finished runs, for one event loop. A byte is written when it stops being empty."""
+
+    descriptor: int
+    first: Run
+    byte: int
+
+
+@struct
+class Pool(Struct):
+    lock: int
+    size: int
+    first: Run
+    last: Run
+    submitted: int
+    busy: int
+    spinning: int
+    is_stopping: int
+
+    native_sleepers: Worker
+    python_sleepers: Worker
+    # System calls are left until the lock is released.
+    to_wake: Worker
+    to_signal: Mailbox
+    has_news: int
+    _gap_1: int
+    _gap_2: int
+    _gap_3: int
+
+    news: int
+    """Changes when there is something new. Spinning workers watch it, on a cache line of its own."""

@@ -1,0 +1,140 @@
+"""The threads of the process's one pool."""
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+import weakref
+from typing import Any, Protocol, TypeVar
+
+from memory.allocation import allocate
+from pipeline.runtime.scheduler.native import Scheduler
+from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Pool, Task, Worker
+from workloads.cpu.compiler import linker
+from workloads.cpu.cores import usable_cores
+from workloads.cpu.simd.structs import Struct
+from workloads.cpu.simd.targets import runnable_targets
+
+MOST_WORKERS = 60
+"""Seats and chunks are bits of a word."""
+_MOST_PYTHON_THREADS = 64
+_EXIT_SECONDS = 2
+
+Record = TypeVar("Record", bound=Struct)
+
+_new_semaphore = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
+
+
+def new_record(cls: type[Record], **fields: int) -> Record:
+    """On cache lines of its own."""
+    record = cls.from_buffer(allocate(ctypes.sizeof(cls)))
+    for name, value in fields.items():
+        setattr(record, name, value)
+    return record
+
+
+class PythonSteps(Protocol):
+    def execute_step(self, step_address: int) -> None: ...
+
+
+class WorkerPool:
+    """Threads start when they are first needed, so a single-threaded program has none."""
+
+    def __init__(self) -> None:
+        self.size = min(usable_cores(), MOST_WORKERS)
+        self._record = new_record(Pool, size=self.size)
+        self.address = ctypes.addressof(self._record)
+        self.runs: weakref.WeakValueDictionary[int, PythonSteps] = weakref.WeakValueDictionary()
+        """By the address of their records."""
+        self._lock = threading.Lock()
+        self._threads: dict[int, list[threading.Thread]] = {NATIVE: [], PYTHON: []}
+        self._idle_python_threads = 0
+
+        entries = linker.entry_points(Scheduler(), runnable_targets()[-1])
+
+        def function(name: str, arity: int, *, holds_gil: bool) -> Any:
+            prototype = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE
+            return prototype(ctypes.c_int64, *[ctypes.c_void_p] * arity)(entries[name])
+
+        self.work = function("work", 1, holds_gil=False)
+        self.submit_and_work = function("submit_and_work", 1, holds_gil=False)
+        # These are over in microseconds. Getting the GIL back could take milliseconds.
+        self.submit = function("submit", 2, holds_gil=True)
+        self.cancel = function("cancel", 2, holds_gil=True)
+        self.collect = function("collect", 2, holds_gil=True)
+        self._stop = function("stop", 1, holds_gil=True)
+
+    def new_worker(self, role: int) -> Worker:
+        semaphore = _new_semaphore()
+        _acquire(semaphore, 0)
+        worker = new_record(Worker, pool=self.address, role=role, semaphore=semaphore)
+        weakref.finalize(worker, _free, semaphore).atexit = False
+        return worker
+
+    def start_threads(self, *, native: bool, python: bool) -> None:
+        with self._lock:
+            while native and len(self._threads[NATIVE]) < self.size:
+                self._start(NATIVE)
+            if python and not self._threads[PYTHON]:
+                self._start(PYTHON)
+
+    def _start(self, role: int) -> None:
+        name = f"pipeline-{'worker' if role == NATIVE else 'python'}-{len(self._threads[role])}"
+        thread = threading.Thread(target=self._serve, args=[role], name=name, daemon=True)
+        thread.start()
+        self._threads[role].append(thread)
+        self._idle_python_threads += role == PYTHON
+
+    def _serve(self, role: int) -> None:
+        worker: Any = self.new_worker(role)
+        while not self.work(ctypes.addressof(worker)):
+            task: Any = Task.from_address(worker.task)
+            with self._lock:
+                self._idle_python_threads -= 1
+                # A callback may block, so keep one thread free for the other branches.
+                has_room = len(self._threads[PYTHON]) < _MOST_PYTHON_THREADS
+                if not self._idle_python_threads and has_room and not self._record.is_stopping:
+                    self._start(PYTHON)
+            self.runs[task.run].execute_step(task.steps)
+            with self._lock:
+                self._idle_python_threads += 1
+
+    def stop(self) -> None:
+        """A native worker left running would crash the exit. A blocked callback cannot."""
+        self._stop(self.address)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for thread in self._threads[NATIVE]:
+            thread.join()
+        for thread in self._threads[PYTHON]:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+_pool: WorkerPool | None = None
+_pool_lock = threading.Lock()
+
+
+def worker_pool() -> WorkerPool:
+    global _pool
+    with _pool_lock:
+        _pool = _pool or WorkerPool()
+        return _pool
+
+
+def _drop_pool() -> None:
+    """Its threads did not come through the fork, and one of them may have held its lock."""
+    global _pool, _pool_lock
+    _pool, _pool_lock = None, threading.Lock()
+
+
+def _stop_pool() -> None:
+    if _pool:
+        _pool.stop()
+
+
+os.register_at_fork(after_in_child=_drop_pool)
+atexit.register(_stop_pool)

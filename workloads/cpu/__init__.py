@@ -1,0 +1,1 @@
+"""The `cpu` back end: numba kernels on explicit vectors."""

@@ -1,0 +1,1 @@
+"""From native routines to callable addresses: child processes, the disk cache and the linker."""

@@ -1,0 +1,114 @@
+"""Rules that restate layers in the forms that the kernels take."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from memory import is_float
+from memory.dtypes import INT16, INT32, UINT8
+from workloads.cpu.layers import FlipSign
+from workloads.cpu.lowering.depthwise import is_depthwise
+from workloads.layers import (
+    Broadcast,
+    Convolution,
+    Dequantize,
+    Pad,
+    Pointwise,
+    Pool,
+    Reduce,
+    Reshape,
+    Window,
+)
+from workloads.nodes import Node, Tensor, apply, constant
+from workloads.rewrite import Site, rebuilt
+
+_MOST_POOL_TAPS = 16
+
+
+def legalise(node: Node, site: Site) -> Tensor | None:
+    match node.layer:
+        case Convolution() as layer:
+            return _convolution(layer, *node.inputs)
+        case Pool(operator, window) if (
+            window.ndim == 2 and math.prod(window.size) > _MOST_POOL_TAPS
+        ):
+            down, across = (Pool(operator, _only(window, axis)) for axis in (0, 1))
+            return apply(across, apply(down, node.inputs[0]))
+        case Reduce(operator, axes):
+            x = node.inputs[0]
+            for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
+                x = apply(Reduce(operator, tuple(axis for _, axis in run)), x)
+            return x
+    return None
+
+
+def _only(window: Window, axis: int) -> Window:
+    size, strides, dilations = (
+        tuple(n if a == axis else 1 for a, n in enumerate(counts))
+        for counts in (window.size, window.strides, window.dilations)
+    )
+    padding = tuple(pair if a == axis else (0, 0) for a, pair in enumerate(window.padding))
+    return Window(size, strides, dilations, padding)
+
+
+def _convolution(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    filters, depth = weights.shape[0], weights.shape[-1]
+    if depth == 1 and 1 < layer.groups < filters:
+        # A channel multiplier: repeat the channels, and it is plain depthwise.
+        repeated = apply(
+            Broadcast((*x.shape, filters // layer.groups)), apply(Reshape((*x.shape, 1)), x)
+        )
+        x, layer = (
+            apply(Reshape((*x.shape[:-1], filters)), repeated),
+            replace(layer, groups=filters),
+        )
+    if is_float(x.dtype):
+        return apply(layer, x, weights, bias)
+
+    values, per_channel = weights.value, is_depthwise(layer, weights.shape)
+    low, high = int(values.min()), int(values.max())
+    fits_bytes = max(-low, high) <= 255 if per_channel else high - low <= 255
+    if bias.dtype == INT32 and x.dtype == UINT8 and fits_bytes:
+        dtype = UINT8
+    elif bias.dtype == INT32 and np.can_cast(x.dtype, INT16) and max(-low, high) < 2**15:
+        dtype = INT16
+    else:
+        dtype = bias.dtype
+    group = bias.dtype.itemsize // dtype.itemsize
+    if depth < group and not per_channel:
+        if layer.groups > 1:
+            return apply(layer, x.astype(bias.dtype), weights, bias)
+        return _shallow(layer, x.astype(dtype), weights, bias, group)
+    return apply(layer, x.astype(dtype), weights, bias)
+
+
+def _shallow(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor, group: int) -> Tensor:
+    """Too few channels to fill a dot product's lane: let it run on into the next pixels."""
+    window, depth = layer.window, weights.shape[-1]
+    untouched = ((0, 0),) * x.ndim
+    if not window.ndim or window.dilations[-1] > 1 or window.size[-1] * depth < group:
+        more = (*untouched[1:], (0, group - depth))
+        x = apply(Pad(more), x, constant(layer.zero_point, x.dtype))
+        weights = constant(np.pad(weights.value, [(0, 0)] * (weights.ndim - 1) + [more[-1]]))
+    elif any(window.padding[-1]):
+        sides = Pad((*untouched[2:], window.padding[-1], (0, 0)))
+        x = apply(sides, x, constant(layer.zero_point, x.dtype))
+        layer = replace(layer, window=replace(window, padding=(*window.padding[:-1], (0, 0))))
+    return apply(layer, x, weights, bias)
+
+
+def own_conversions(node: Node, site: Site) -> Tensor | None:
+    """Gives each elementwise reader its own copy of a cheap conversion, to do in its registers."""
+    if not isinstance(node.layer, Pointwise):
+        return None
+
+    def own(tensor: Tensor) -> Tensor:
+        producer = site.producer(tensor, Dequantize, FlipSign)
+        if not producer or site.sole_producer(tensor) or producer.inputs[0].dtype.itemsize > 2:
+            return tensor
+        return rebuilt(producer, *producer.inputs)
+
+    inputs = tuple(map(own, node.inputs))
+    return rebuilt(node, *inputs) if inputs != node.inputs else None

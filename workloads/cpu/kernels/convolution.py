@@ -1,0 +1,290 @@
+"""The one tile kernel behind convolution and matrix products, in floats and integers."""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from memory.dtypes import INT8, INT32, DataType
+from workloads.cpu.kernels.epilogue import (
+    Cell,
+    Expression,
+    Operand,
+    Results,
+    finish,
+    is_fixed,
+    locate,
+    unravel,
+)
+from workloads.cpu.kernels.kernel import Kernel
+from workloads.cpu.kernels.windows import Image, pixel, row_start
+from workloads.cpu.simd import Block, Pointer, Vector, native, splat, unrolled, vector_lanes
+from workloads.cpu.simd.integers import dot
+from workloads.cpu.simd.values import listed
+from workloads.layers import Window
+
+Tile: TypeAlias = list[list[Vector]]
+
+
+class ConvolutionArguments(Block):
+    """The output is lines of `width` pixels. Its channels come in panels, one tile wide."""
+
+    lines: tuple[int, ...]
+    width: int
+    pixels: int
+    image: Image
+    depth: int
+    weights: Operand
+    """With strides for the axes of `lines`, then panels."""
+    weight_pitch: int
+    """From one step of depth to the next, or 0 where the panels are packed."""
+    weight_offset: int
+    """What was subtracted from integer weights to fit them in a signed byte."""
+    bias: Operand
+    panels: int
+    last_lanes: int
+    """Channels in the last vector of the last panel."""
+    panels_per_band: int
+    block: int
+    """Pixels to finish, through all of a band's panels, before starting on more."""
+    results: Results
+
+
+@dataclass(frozen=True)
+class TileKernel(Kernel):
+    """Keeps `rows` pixels × `vectors` of channels in registers. Work is bands × pixels."""
+
+    rows: int
+    vectors: int
+    edge_vectors: int
+    """In the last panel, or 0 if that is as full as the others."""
+    window: Window
+    total: DataType
+    group: int
+    """Products that one lane of a `dot` sums."""
+    has_weight_offset: bool
+    epilogue: Expression
+    unroll: int
+    """Steps of depth in one pass of the innermost loop. It must be 1 unless `depth` is fixed."""
+    is_edge: bool = False
+
+    @property
+    def label(self) -> str:
+        name = "matmul" if self.window.is_pointwise else "convolution"
+        return f"{name} {self.rows}×{self.vectors} {self.total}"
+
+    @property
+    def edge(self) -> "TileKernel":
+        return replace(self, vectors=self.edge_vectors, is_edge=True) if self.edge_vectors else self
+
+    @property
+    def window_height(self) -> int:
+        return self.window.size[0]
+
+    @property
+    def window_width(self) -> int:
+        return self.window.size[1]
+
+    @native
+    def run(self, args: ConvolutionArguments, begin: int, end: int, scratch: Pointer) -> int:
+        while begin < end:
+            band, first = begin // args.pixels, begin % args.pixels
+            last = min(args.pixels, first + min(end - begin, args.block))
+            sums = scratch.view(INT32) + (self.rows - first)
+            if self.has_weight_offset:
+                self.summing.sweep(args, 0, first, last, sums)
+            start = band * args.panels_per_band
+            for panel in range(start, min(start + args.panels_per_band, args.panels)):
+                if self.edge_vectors and panel == args.panels - 1:
+                    self.edge.sweep(args, panel, first, last, sums)
+                else:
+                    self.sweep(args, panel, first, last, sums)
+            begin += last - first
+        return 0
+
+    @property
+    def summing(self) -> "TileKernel":
+        return _PixelSums(**vars(self)) if self.has_weight_offset else self
+
+    @native
+    def sweep(
+        self, args: ConvolutionArguments, panel: int, first: int, last: int, sums: Pointer
+    ) -> None:
+        line, column = first // args.width, first % args.width
+        while first < last:
+            at = unravel(line, args.lines)
+            stop = min(args.width, column + last - first)
+            first += stop - column
+            while column < stop:
+                # A line's last tile overlaps its neighbour, rather than being partial.
+                x = max(0, min(column, stop - self.rows))
+                tile_sums = sums + (line * args.width + x)
+                tile = self.start(args, at, panel, tile_sums)
+                weights = self.panel(args, at, panel)
+                for tap_y in range(self.window_height):
+                    for tap_x in range(self.window_width):
+                        pixels = self.pixels(args, at, x, tap_y, tap_x)
+                        whole = self.looped_depth(args)
+                        for k in range(0, whole, self.pace):
+                            tile, weights = self.advance(args, tile, pixels, k, weights)
+                        tile, weights = self.conclude(args, tile, pixels, weights)
+                self.finish(args, tile, at, x, panel, tile_sums)
+                column += self.rows
+            line, column = line + 1, 0
+
+    @property
+    def lanes(self) -> int:
+        return vector_lanes(self.total)
+
+    @property
+    def pace(self) -> int:
+        """Depth that one pass of the innermost loop covers."""
+        return self.group * self.unroll
+
+    @unrolled
+    def looped_depth(self, args: ConvolutionArguments) -> int:
+        """The rest is unrolled after the loop."""
+        return args.depth - args.depth % self.pace if isinstance(args.depth, int) else args.depth
+
+    @unrolled
+    def start(self, args: ConvolutionArguments, at: list[int], panel: int, sums: Pointer) -> Tile:
+        bias = locate(args.bias, [*at, panel])
+        vectors = [(bias + v * self.lanes).load(self.lanes) for v in range(self.vectors)]
+        if self.has_weight_offset:
+            return [[vector + sums[row] for vector in vectors] for row in range(self.rows)]
+        return [list(vectors) for _ in range(self.rows)]
+
+    @unrolled
+    def panel(self, args: ConvolutionArguments, at: list[int], panel: int) -> Pointer:
+        return locate(args.weights, [*at, panel])
+
+    @unrolled
+    def pixels(
+        self, args: ConvolutionArguments, at: list[int], x: int, tap_y: int, tap_x: int
+    ) -> list[Pointer]:
+        stride, (before, after) = self.window.strides[1], self.window.padding[1]
+        column = x * stride - before + tap_x * self.window.dilations[1]
+        start = row_start(args.image, self.window, at, tap_y * self.window.dilations[0], column)
+        span = (self.rows - 1) * stride
+        return [
+            pixel(args.image, start, column, offset, offset < before or span - offset < after)
+            for offset in range(0, span + 1, stride)
+        ]
+
+    @unrolled
+    def advance(
+        self,
+        args: ConvolutionArguments,
+        tile: Tile,
+        pixels: list[Pointer],
+        k: int,
+        weights: Pointer,
+    ) -> tuple[Tile, Pointer]:
+        for offset in range(0, self.pace, self.group):
+            tile, weights = self.accumulate(args, tile, pixels, k + offset, weights)
+        return tile, weights
+
+    @unrolled
+    def conclude(
+        self, args: ConvolutionArguments, tile: Tile, pixels: list[Pointer], weights: Pointer
+    ) -> tuple[Tile, Pointer]:
+        if isinstance(args.depth, int):
+            for k in range(self.looped_depth(args), args.depth, self.group):
+                # A partial group steps back, onto elements whose weights it has as zeros.
+                start = min(k, args.depth - self.group)
+                tile, weights = self.accumulate(args, tile, pixels, start, weights)
+        return tile, weights
+
+    def accumulate(
+        self,
+        args: ConvolutionArguments,
+        tile: Tile,
+        pixels: list[Pointer],
+        k: int,
+        weights: Pointer,
+    ) -> tuple[Tile, Pointer]:
+        size = self.lanes * self.group
+        is_packed = is_fixed(args.weight_pitch, 0)
+        panel = [
+            (weights + v * size).load(size, None if is_packed else self.used(args, v))
+            for v in range(self.vectors)
+        ]
+        rows = []
+        for totals, source in zip(tile, pixels, strict=True):
+            x = self.broadcast(source + k * args.image.pixels.strides[-1])
+            rows.append([dot(total, x, w) for total, w in zip(totals, panel, strict=True)])
+        return rows, weights + (self.vectors * size if is_packed else args.weight_pitch)
+
+    def broadcast(self, source: Pointer) -> Vector:
+        """One group of elements, in every lane."""
+        return source.view(self.total).load(1).spread(self.lanes).view(source.dtype)
+
+    def used(self, args: ConvolutionArguments, vector: int) -> int:
+        return args.last_lanes if self.is_edge and vector == self.vectors - 1 else self.lanes
+
+    @unrolled
+    def finish(
+        self,
+        args: ConvolutionArguments,
+        tile: Tile,
+        at: list[int],
+        x: int,
+        panel: int,
+        sums: Pointer,
+    ) -> None:
+        cells = [
+            Cell(row, v * self.lanes, self.used(args, v), total)
+            for row, totals in enumerate(tile)
+            for v, total in enumerate(totals)
+        ]
+        channel = panel * args.bias.strides[-1]
+        finish(self.epilogue, args.results, [*at, x, channel], cells, self.lanes)
+
+
+class _PixelSums(TileKernel):
+    """The same sweep, to find what the weights' offset adds at each pixel: offset × Σ x."""
+
+    @property
+    def pace(self) -> int:
+        return self.group * self.lanes
+
+    @unrolled
+    def start(self, args: ConvolutionArguments, at: list[int], panel: int, sums: Pointer) -> Tile:
+        return [[splat(0, INT32, self.lanes)] for _ in range(self.rows)]
+
+    @unrolled
+    def advance(
+        self,
+        args: ConvolutionArguments,
+        tile: Tile,
+        pixels: list[Pointer],
+        k: int,
+        weights: Pointer,
+    ) -> tuple[Tile, Pointer]:
+        return self.add(tile, pixels, k, self.pace), weights
+
+    @unrolled
+    def conclude(
+        self, args: ConvolutionArguments, tile: Tile, pixels: list[Pointer], weights: Pointer
+    ) -> tuple[Tile, Pointer]:
+        rest = args.depth % self.pace
+        return self.add(tile, pixels, args.depth - rest, rest) if rest else tile, weights
+
+    def add(self, tile: Tile, pixels: list[Pointer], k: int, count: int) -> Tile:
+        ones = listed((lane < count for lane in range(self.pace)), INT8)
+        return [
+            [dot(total, (source + k).load(self.pace, count), ones)]
+            for (total,), source in zip(tile, pixels, strict=True)
+        ]
+
+    @unrolled
+    def finish(
+        self,
+        args: ConvolutionArguments,
+        tile: Tile,
+        at: list[int],
+        x: int,
+        panel: int,
+        sums: Pointer,
+    ) -> None:
+        filled = min(self.lanes, 1 << ((args.depth - 1) // self.group).bit_length())
+        for row, (total,) in enumerate(tile):
+            sums[row] = total.resized(filled).sum() * args.weight_offset

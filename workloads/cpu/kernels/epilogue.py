@@ -1,0 +1,163 @@
+"""The end of every kernel: apply an elementwise expression to vectors in registers, and store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from memory.dtypes import DataType
+from workloads.cpu.kernels.operators import implementation, is_scalar
+from workloads.cpu.simd import Block, Pointer, Vector, join, unrolled, vector_lanes
+from workloads.cpu.simd.integers import saturate
+
+# As many vectors as pack into one of bytes.
+_VECTORS_AT_ONCE = 4
+
+
+class Step(NamedTuple):
+    operator: str
+    operands: tuple[int, ...]
+    """Indices into the expression's inputs, followed by the results of its steps."""
+    dtype: DataType
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Its value is its last step's, or with no steps its only input."""
+
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def is_scalar(self) -> bool:
+        return any(is_scalar(step.operator, step.dtype) for step in self.steps)
+
+    def evaluate(self, inputs: Sequence[Sequence[Any]]) -> Sequence[Vector]:
+        """For several vectors at once, since narrowing is cheaper on those together."""
+        values = list(inputs)
+        for name, operands, dtype in self.steps:
+            arguments = [values[index] for index in operands]
+            if name == "saturate":
+                values.append(saturate(*arguments))
+            else:
+                values.append(list(map(implementation(name, dtype), *arguments)))
+        return values[-1]
+
+
+class Operand(Block):
+    data: Any
+    """A pointer, or the value itself where it is a constant scalar."""
+    strides: tuple[int, ...]
+    """For each axis of the kernel's loops, with lanes along the last. A table has none."""
+
+
+class Results(Block):
+    out: Operand
+    operands: tuple[Operand, ...]
+    """The expression's inputs, after the kernel's own value if it has one."""
+
+
+class Cell(NamedTuple):
+    """One vector of the output, placed by its offsets along the last two axes."""
+
+    row: int
+    column: int
+    used: int
+    """How many of its lanes lie inside the tensor."""
+    value: Vector | None = None
+
+
+@unrolled
+def unravel(index: int, extents: Sequence[int]) -> list[int]:
+    """The coordinates of a row-major index."""
+    coordinates = []
+    for extent in reversed(extents[1:]):
+        coordinates.append(index % extent)
+        index //= extent
+    return [index, *reversed(coordinates)] if extents else []
+
+
+@unrolled
+def locate(operand: Operand, coordinates: Sequence[int]) -> Pointer:
+    """Where the element at `coordinates` lies. Those not given are zero."""
+    pointer: Pointer = operand.data
+    for coordinate, stride in zip(coordinates, operand.strides, strict=False):
+        if not is_fixed(stride, 0):
+            pointer += coordinate * stride
+    return pointer
+
+
+def is_fixed(number: int, value: int) -> bool:
+    return isinstance(number, int) and number == value
+
+
+def finish(
+    expression: Expression, results: Results, at: Sequence[int], cells: Sequence[Cell], lanes: int
+) -> None:
+    """Computes and stores cells of `lanes` elements, whose offsets count from `at`."""
+    readers = [_Reader(operand, at, lanes) for operand in results.operands]
+    out, row_stride = locate(results.out, at), results.out.strides[-2]
+    for start in range(0, len(cells), _VECTORS_AT_ONCE):
+        some = cells[start : start + _VECTORS_AT_ONCE]
+        own = [] if some[0].value is None else [[cell.value for cell in some]]
+        values = expression.evaluate([*own, *([read(cell) for cell in some] for read in readers)])
+        pieces = [
+            _Piece(cell.row * row_stride + cell.column, value.spread(lanes), cell.used)
+            for cell, value in zip(some, values, strict=True)
+        ]
+        for offset, vector, count in _merged(pieces):
+            (out + offset).store(vector, count)
+
+
+class _Reader:
+    """Loads an operand's vector for a cell, and only once for cells that share it."""
+
+    def __init__(self, operand: Operand, at: Sequence[int], lanes: int) -> None:
+        self._strides, self._lanes = operand.strides, lanes
+        self._start = locate(operand, at) if self._strides else operand.data
+        self._shared: dict[tuple[int, int], Vector] = {}
+
+    def __call__(self, cell: Cell) -> Any:
+        if not self._strides:
+            return self._start
+        row_stride, stride = self._strides[-2:]
+        key = (
+            0 if is_fixed(row_stride, 0) else cell.row,
+            0 if is_fixed(stride, 0) else cell.column,
+        )
+        if key not in self._shared:
+            source = self._start + (cell.row * row_stride + cell.column * stride)
+            if is_fixed(stride, 0):
+                self._shared[key] = source[0]
+            elif is_fixed(stride, 1):
+                self._shared[key] = source.load(self._lanes, cell.used)
+            else:
+                self._shared[key] = source.gather(stride, self._lanes, cell.used)
+        return self._shared[key]
+
+
+class _Piece(NamedTuple):
+    offset: int
+    vector: Vector
+    used: int
+
+
+def _merged(pieces: Sequence[_Piece]) -> list[_Piece]:
+    """Joins neighbours that are narrower than a register."""
+    runs = [[pieces[0]]]
+    for piece in pieces[1:]:
+        last, lanes = runs[-1][-1], piece.vector.lanes
+        known = isinstance(last.offset, int) and isinstance(piece.used, int)
+        adjoins = (
+            known and is_fixed(last.used, lanes) and is_fixed(piece.offset, last.offset + lanes)
+        )
+        if adjoins and (len(runs[-1]) + 1) * lanes <= vector_lanes(piece.vector.dtype):
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    merged = []
+    for run in runs:
+        vector = join([piece.vector for piece in run])
+        count = vector.lanes - run[-1].vector.lanes + run[-1].used
+        merged.append(
+            _Piece(run[0].offset, vector.resized(1 << (vector.lanes - 1).bit_length()), count)
+        )
+    return merged

@@ -1,0 +1,140 @@
+"""Kernels that read [outer, extent, inner] at a list of indices along its middle axis."""
+
+from dataclasses import dataclass
+
+from memory.dtypes import INT64
+from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish
+from workloads.cpu.kernels.kernel import Kernel
+from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
+from workloads.workload import INDEX_OUT_OF_RANGE
+
+
+class GatherArguments(Block):
+    x: Pointer
+    extent: int
+    inner: int
+    indices: Pointer
+    count: int
+    out: Pointer
+
+
+@dataclass(frozen=True)
+class GatherRows(Kernel):
+    """A unit of work is one index of one outer slice."""
+
+    lanes: int
+
+    @property
+    def label(self) -> str:
+        return "gather"
+
+    @native
+    def run(self, args: GatherArguments, begin: int, end: int, scratch: Pointer) -> int:
+        outer, position = begin // args.count, begin % args.count
+        for unit in range(begin, end):
+            index = self.index(args, position)
+            if not 0 <= index < args.extent:
+                return INDEX_OUT_OF_RANGE
+            source = args.x + (outer * args.extent + index) * args.inner
+            target = args.out + unit * args.inner
+            for column in range(0, args.inner, self.lanes):
+                used = args.inner - column
+                (target + column).store((source + column).load(self.lanes, used), used)
+            position += 1
+            if position == args.count:
+                outer, position = outer + 1, 0
+        return 0
+
+    @unrolled
+    def index(self, args: GatherArguments, position: int) -> int:
+        given = args.indices[position]
+        return select(given < 0, given.astype(INT64) + args.extent, given.astype(INT64))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class GatherElements(Kernel):
+    """For an `inner` of 1, a vector of indices at a time. A unit of work is one of those."""
+
+    lanes: int
+
+    @property
+    def label(self) -> str:
+        return "gather elements"
+
+    @native
+    def run(self, args: GatherArguments, begin: int, end: int, scratch: Pointer) -> int:
+        vectors = (args.count + self.lanes - 1) // self.lanes
+        outer, position = begin // vectors, begin % vectors * self.lanes
+        for _ in range(begin, end):
+            used = args.count - position
+            given = (args.indices + position).load(self.lanes, used)
+            wide = given.astype(INT64)
+            indices = select(given < 0, wide + args.extent, wide)
+            if ((indices < 0) | (indices >= args.extent)).bits():
+                return INDEX_OUT_OF_RANGE
+            found = (args.x + outer * args.extent).take(indices, used)
+            (args.out + (outer * args.count + position)).store(found, used)
+            position += self.lanes
+            if position >= args.count:
+                outer, position = outer + 1, 0
+        return 0
+
+
+class ResampleArguments(Block):
+    x: Pointer
+    extent: int
+    inner: int
+    indices: Pointer
+    """[count, taps], known to be in range."""
+    weights: Pointer
+    count: int
+    results: Results
+
+
+@dataclass(frozen=True)
+class ResampleRows(Kernel):
+    """A unit of work is one output index of one outer slice."""
+
+    taps: int
+    lanes: int
+    epilogue: Expression
+
+    @property
+    def label(self) -> str:
+        return f"resample {self.taps} taps"
+
+    @native
+    def run(self, args: ResampleArguments, begin: int, end: int, scratch: Pointer) -> int:
+        outer, position = begin // args.count, begin % args.count
+        for _ in range(begin, end):
+            sources, weights = self.sources(args, outer, position)
+            for column in range(0, args.inner, self.lanes):
+                self.blend(args, sources, weights, outer, position, column)
+            position += 1
+            if position == args.count:
+                outer, position = outer + 1, 0
+        return 0
+
+    @unrolled
+    def sources(
+        self, args: ResampleArguments, outer: int, position: int
+    ) -> tuple[list[Pointer], list[Vector]]:
+        entries = [position * self.taps + tap for tap in range(self.taps)]
+        rows = [outer * args.extent + args.indices[entry] for entry in entries]
+        return [args.x + row * args.inner for row in rows], [args.weights[e] for e in entries]
+
+    @unrolled
+    def blend(
+        self,
+        args: ResampleArguments,
+        sources: list[Pointer],
+        weights: list[Vector],
+        outer: int,
+        position: int,
+        column: int,
+    ) -> None:
+        used, total = args.inner - column, splat(0, args.x.dtype)
+        for source, weight in zip(sources, weights, strict=True):
+            total = fma((source + column).load(self.lanes, used), weight, total)
+        cell = Cell(0, 0, used, total)
+        finish(self.epilogue, args.results, [outer, position, column], [cell], self.lanes)

@@ -1,0 +1,236 @@
+"""Kernels that work along one axis of [outer, length, inner]: reductions and normalisations."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from memory.dtypes import INT32, INT64, DataType
+from workloads.cpu.kernels.epilogue import (
+    Cell,
+    Expression,
+    Operand,
+    Results,
+    finish,
+    locate,
+    unravel,
+)
+from workloads.cpu.kernels.kernel import Kernel
+from workloads.cpu.kernels.operators import maximum, minimum
+from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
+from workloads.cpu.simd.transcendental import exp
+from workloads.cpu.simd.values import listed
+from workloads.reference.numbers import limits
+
+# Sums restart after this many steps, so that rounding does not grow with the length.
+_STEPS_PER_BLOCK = 128
+
+
+class LineArguments(Block):
+    outer: tuple[int, ...]
+    length: int
+    inner: int
+    x: Operand
+    """With strides for the outer axes, the line and the inner axis."""
+    epsilon: Vector
+    results: Results
+
+
+@dataclass(frozen=True)
+class Lines(Kernel):
+    """Vectors lie along a line where that is contiguous, and otherwise across as many lines.
+
+    A unit of work is one line or one vector of them.
+    """
+
+    along: bool
+    lanes: int
+    dtype: DataType
+    epilogue: Expression
+
+    @native
+    def run(self, args: LineArguments, begin: int, end: int, scratch: Pointer) -> int:
+        vectors = (args.inner + self.lanes - 1) // self.lanes
+        outer, vector = begin // vectors, begin % vectors
+        for _ in range(begin, end):
+            self.line(
+                args, unravel(outer, args.outer), vector * self.lanes, scratch.view(self.dtype)
+            )
+            vector += 1
+            if vector == vectors:
+                outer, vector = outer + 1, 0
+        return 0
+
+    def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
+        raise NotImplementedError
+
+    @property
+    def pace(self) -> int:
+        return self.lanes if self.along else 1
+
+    @property
+    def block(self) -> int:
+        return self.pace * _STEPS_PER_BLOCK
+
+    def used(self, args: LineArguments, index: int, column: int) -> int:
+        return args.length - index if self.along else args.inner - column
+
+    @unrolled
+    def read(
+        self, args: LineArguments, at: list[int], index: int, column: int, fill: Vector
+    ) -> Vector:
+        """One step's elements, with `fill` past the end."""
+        source = locate(args.x, [*at, index, column])
+        return source.load(self.lanes, self.used(args, index, column), fill)
+
+    @unrolled
+    def write(self, args: LineArguments, at: list[int], index: int, column: int, y: Vector) -> None:
+        cell = Cell(0, 0, self.used(args, index, column), y)
+        place = [*at, column, index] if self.along else [*at, index, column]
+        finish(self.epilogue, args.results, place, [cell], self.lanes)
+
+    @unrolled
+    def write_reduced(self, args: LineArguments, at: list[int], column: int, y: Vector) -> None:
+        lanes, used = (1, 1) if self.along else (self.lanes, args.inner - column)
+        finish(self.epilogue, args.results, [*at, 0, column], [Cell(0, 0, used, y)], lanes)
+
+    @unrolled
+    def filled(self, number: float) -> Vector:
+        return splat(number, self.dtype, self.lanes)
+
+    def across(self, partial: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """The whole line's value, from what each lane has gathered."""
+        return partial.fold(combine) if self.along else partial
+
+
+@dataclass(frozen=True)
+class Reduction(Lines):
+    operator: Literal["sum", "prod", "max", "min"]
+
+    @property
+    def label(self) -> str:
+        return f"reduce {self.operator}"
+
+    @native
+    def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
+        self.write_reduced(args, at, column, self.reduce(args, at, column))
+
+    @native
+    def reduce(self, args: LineArguments, at: list[int], column: int) -> Vector:
+        total = self.identity()
+        for start in range(0, args.length, self.block):
+            partial = self.identity()
+            for index in range(start, min(start + self.block, args.length), self.pace):
+                partial = self.combine(partial, self.read(args, at, index, column, self.identity()))
+            total = self.combine(total, partial)
+        return self.complete(total)
+
+    @unrolled
+    def identity(self) -> Vector:
+        low, high = limits(self.dtype)
+        return self.filled({"sum": 0, "prod": 1, "max": low, "min": high}[self.operator])
+
+    @unrolled
+    def combine(self, a: Vector, b: Vector) -> Vector:
+        table = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
+        return table[self.operator](a, b)  # type: ignore[no-any-return, operator]
+
+    @unrolled
+    def complete(self, total: Vector) -> Vector:
+        return self.across(total, self.combine)
+
+
+@dataclass(frozen=True)
+class ArgReduction(Lines):
+    operator: Literal["max", "min"]
+
+    @property
+    def label(self) -> str:
+        return f"arg{self.operator}"
+
+    @property
+    def extreme(self) -> Reduction:
+        return Reduction(self.along, self.lanes, self.dtype, Expression(), self.operator)
+
+    @native
+    def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
+        best = self.extreme.reduce(args, at, column)
+        first = splat(args.length, INT32, self.lanes)
+        for index in range(0, args.length, self.pace):
+            x = self.read(args, at, index, column, best)
+            first = self.earlier(first, (x == best) | (x != x), index)
+        self.write_reduced(args, at, column, self.earliest(first))
+
+    @unrolled
+    def earlier(self, first: Vector, matches: Vector, index: int) -> Vector:
+        here = listed(range(self.lanes), INT32) + index if self.along else splat(index, INT32)
+        return select(matches, first.at_most(here), first)
+
+    @unrolled
+    def earliest(self, first: Vector) -> Vector:
+        return self.across(first, Vector.at_most).astype(INT64)
+
+
+@dataclass(frozen=True)
+class SoftmaxLines(Lines):
+    @property
+    def label(self) -> str:
+        return "softmax"
+
+    @native
+    def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
+        lowest = self.filled(-math.inf)
+        top = lowest
+        for index in range(0, args.length, self.pace):
+            top = top.at_least(self.read(args, at, index, column, lowest))
+        top, total = self.highest(top), self.filled(0)
+        for start in range(0, args.length, self.block):
+            partial = self.filled(0)
+            for index in range(start, min(start + self.block, args.length), self.pace):
+                power = exp(self.read(args, at, index, column, lowest) - top)
+                (scratch + index * self.spacing).store(power)
+                partial += power
+            total += partial
+        share = 1 / self.summed(total)
+        for index in range(0, args.length, self.pace):
+            power = (scratch + index * self.spacing).load(self.lanes)
+            self.write(args, at, index, column, power * share)
+
+    @property
+    def spacing(self) -> int:
+        return self.lanes // self.pace
+
+    @unrolled
+    def highest(self, partial: Vector) -> Vector:
+        return self.across(partial, Vector.at_least).spread(self.lanes)
+
+    @unrolled
+    def summed(self, partial: Vector) -> Vector:
+        return self.across(partial, Vector.__add__)
+
+
+@dataclass(frozen=True)
+class Standardization(Lines):
+    @property
+    def label(self) -> str:
+        return "standardize"
+
+    @property
+    def summing(self) -> Reduction:
+        return Reduction(self.along, self.lanes, self.dtype, Expression(), "sum")
+
+    @native
+    def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
+        mean = (self.summing.reduce(args, at, column) / args.length).spread(self.lanes)
+        total = self.filled(0)
+        for start in range(0, args.length, self.block):
+            partial = self.filled(0)
+            for index in range(start, min(start + self.block, args.length), self.pace):
+                centred = self.read(args, at, index, column, mean) - mean
+                partial = fma(centred, centred, partial)
+            total += partial
+        gain = 1 / (self.summing.complete(total) / args.length + args.epsilon).apply("sqrt")
+        for index in range(0, args.length, self.pace):
+            centred = self.read(args, at, index, column, mean) - mean
+            self.write(args, at, index, column, centred * gain)

@@ -1,0 +1,79 @@
+"""Gathering and resampling along an axis."""
+
+import math
+
+from memory.dtypes import FLOAT32
+from workloads.cpu.kernels.gathering import (
+    GatherArguments,
+    GatherElements,
+    GatherRows,
+    ResampleArguments,
+    ResampleRows,
+)
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.lowering.registry import any_type, lowers, why_not_numbers
+from workloads.cpu.lowering.site import Site
+from workloads.layers import Gather, Resample
+from workloads.layers.base import require
+from workloads.workload import WorkloadInfo
+
+_MOST_TAPS = 64
+
+
+@lowers(Gather, why_not=any_type)
+def gather(layer: Gather, site: Site) -> list[Call]:
+    (x, indices), axis = site.inputs, layer.axis
+    outer, inner, count = (
+        math.prod(s) for s in (x.shape[:axis], x.shape[axis + 1 :], indices.shape)
+    )
+    arguments = GatherArguments(
+        x=x.as_bits().place,
+        extent=x.shape[axis],
+        inner=inner,
+        indices=indices.place,
+        count=count,
+        out=site.out.as_bits().place,
+    )
+    if inner == 1:
+        lanes = site.target.lanes(FLOAT32)
+        return [
+            Call(GatherElements(lanes), arguments, outer * -(-count // lanes), outer * count * 0.6)
+        ]
+    lanes = site.target.lanes(x.dtype)
+    return [
+        Call(GatherRows(lanes), arguments, outer * count, outer * count * (1.5 + inner / lanes))
+    ]
+
+
+def _why_not_resample(layer: Resample, info: WorkloadInfo) -> str | None:
+    if not info.constant[1]:
+        return "its indices are not constant"
+    if info.inputs[1].shape[1] > _MOST_TAPS:
+        return f"it blends more than {_MOST_TAPS} elements"
+    return why_not_numbers(layer, info)
+
+
+@lowers(Resample, why_not=_why_not_resample, takes_epilogue=True)
+def resample(layer: Resample, site: Site) -> list[Call]:
+    (x, indices, weights), axis = site.inputs, layer.axis
+    extent, (count, taps) = x.shape[axis], indices.shape
+    require(
+        indices.value.min() >= -extent and indices.value.max() < extent,
+        f"an index is out of range for an axis of {extent}",
+    )
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    lanes = site.target.lanes(x.dtype)
+    # Fusion gives this kernel only operands that are scalars or whole tensors.
+    whole = (count * inner, inner, 1)
+    strides = [whole if port.view.is_dense else (0, 0, 0) for port in (site.out, *site.operands)]
+    arguments = ResampleArguments(
+        x=x.place,
+        extent=extent,
+        inner=inner,
+        indices=site.constants.store(indices.value % extent),
+        weights=weights.place,
+        count=count,
+        results=site.results(strides),
+    )
+    time = outer * count * (1 + -(-inner // lanes) * taps * 0.4) + site.epilogue_nanoseconds(lanes)
+    return [Call(ResampleRows(taps, lanes, site.epilogue), arguments, outer * count, time)]

@@ -1,0 +1,48 @@
+"""Windowed layers as their kernels see them: in two dimensions, with a row of padding to hand."""
+
+import numpy as np
+
+from memory import Shape, TensorHandle
+from workloads.cpu.kernels.epilogue import Operand
+from workloads.cpu.kernels.windows import Image
+from workloads.cpu.lowering.site import Port, stride_arguments
+from workloads.layers import Window
+
+
+def planar(window: Window) -> Window:
+    """A window of up to two axes as one of two."""
+    missing = 2 - window.ndim
+    ones = (1,) * missing
+    padding = ((0, 0),) * missing + window.padding
+    return Window(ones + window.size, ones + window.strides, ones + window.dilations, padding)
+
+
+def with_two_spatial_axes(axes: Shape, window: Window, filler: int) -> Shape:
+    """A shape or strides, to go with `planar(window)`."""
+    at = len(axes) - 1 - window.ndim
+    return (*axes[:at], *(filler,) * (2 - window.ndim), *axes[at:])
+
+
+def image(
+    x: Port,
+    strides: Shape,
+    size: Shape,
+    window: Window,
+    columns: int,
+    depth: int,
+    outside: float,
+    fixed: int = 2,
+) -> Image:
+    """`columns` is the most pixels that the kernel reads from a row at once."""
+    *_, pitch, channel_stride = strides
+    reach = (columns - 1) * pitch + (depth - 1) * channel_stride + 1
+    # Zeros cost no memory until they are written, which matters for channels a plane apart.
+    padding = np.zeros(reach if any(map(sum, window.padding)) else 1, x.dtype)
+    if outside:
+        padding[:] = outside
+    return Image(
+        pixels=Operand(data=x.place, strides=stride_arguments(strides, fixed)),
+        height=size[0],
+        width=size[1],
+        padding=TensorHandle.of_constant(padding),
+    )

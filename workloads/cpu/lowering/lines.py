@@ -1,0 +1,89 @@
+"""Reductions and normalisations along an axis."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from memory.dtypes import FLOAT32
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.kernels.lines import (
+    ArgReduction,
+    LineArguments,
+    Lines,
+    Reduction,
+    SoftmaxLines,
+    Standardization,
+)
+from workloads.cpu.lowering.registry import lowers, why_not_numbers
+from workloads.cpu.lowering.site import Site
+from workloads.layers import ArgReduce, Layer, Reduce, Softmax, Standardize
+from workloads.views import coalesced
+from workloads.workload import WorkloadInfo
+
+
+def _call(
+    site: Site,
+    axes: tuple[int, ...],
+    kernel: Callable[..., Lines],
+    passes: float,
+    epsilon: float = 0,
+) -> Call:
+    """`axes` are adjacent. Fusion gives operands that walk each side of them with one stride."""
+    (x,), first, last = site.inputs, axes[0], axes[-1] + 1
+    length, inner = math.prod(x.shape[first:last]), math.prod(x.shape[last:])
+    every = [x.strides, *site.result_strides]
+    outer, outer_strides = coalesced(x.shape[:first], [each[:first] for each in every])
+    _, inner_strides = coalesced(x.shape[last:], [each[last:] for each in every])
+    along, keeps_length = inner == 1, x.shape == site.out.shape
+    strides = []
+    for each, outside, inside in zip(every[1:], outer_strides[1:], inner_strides[1:], strict=True):
+        line = each[first] if keeps_length else 0
+        strides.append((*outside, 0, line) if along else (*outside, line, *inside))
+    lanes = site.target.vector_bytes // max(4, x.dtype.itemsize)
+    arguments = LineArguments(
+        outer=outer,
+        length=length,
+        inner=inner,
+        x=x.operand((*outer_strides[0], inner, 1), fixed=2 if along else 1),
+        epsilon=FLOAT32.type(epsilon),
+        results=site.results(strides),
+    )
+    units = math.prod(outer) * -(-inner // lanes)
+    steps = -(-length // lanes) if along else length
+    time = units * (steps + 4 * along) * passes + site.epilogue_nanoseconds(lanes)
+    return Call(kernel(along, lanes, x.dtype, site.epilogue), arguments, units, time)
+
+
+def _why_not_reduce(layer: Layer, info: WorkloadInfo) -> str | None:
+    if info.inputs[0].dtype.kind == "b":
+        return "it has no kernels for bool"
+    return why_not_numbers(layer, info)
+
+
+def _why_not_float32(layer: Layer, info: WorkloadInfo) -> str | None:
+    dtype = info.inputs[0].dtype
+    return None if dtype == FLOAT32 else f"it has no kernels for {dtype}"
+
+
+@lowers(Reduce, why_not=_why_not_reduce, takes_epilogue=True)
+def reduce(layer: Reduce, site: Site) -> list[Call]:
+    return [_call(site, layer.axes, partial(Reduction, operator=layer.operator), 1)]
+
+
+@lowers(ArgReduce, why_not=_why_not_reduce, takes_epilogue=True)
+def arg_reduce(layer: ArgReduce, site: Site) -> list[Call]:
+    return [_call(site, (layer.axis,), partial(ArgReduction, operator=layer.operator), 2)]
+
+
+@lowers(Softmax, why_not=_why_not_float32, takes_epilogue=True)
+def softmax(layer: Softmax, site: Site) -> list[Call]:
+    call = _call(site, (layer.axis,), SoftmaxLines, 4)
+    kernel, length = call.kernel, site.out.shape[layer.axis]
+    assert isinstance(kernel, SoftmaxLines)
+    return [replace(call, scratch=4 * (length * kernel.spacing + kernel.lanes))]
+
+
+@lowers(Standardize, why_not=_why_not_float32, takes_epilogue=True)
+def standardize(layer: Standardize, site: Site) -> list[Call]:
+    return [_call(site, (layer.axis,), Standardization, 3, layer.epsilon)]

@@ -1,0 +1,80 @@
+"""Weights and biases in the order that the kernels read them."""
+
+import numpy as np
+
+from memory import Array
+from memory.allocation import round_up
+from memory.dtypes import INT8, UINT8, DataType
+from workloads.cpu.simd import Target
+from workloads.cpu.simd.integers import byte_offset
+
+
+def padded(array: Array, axis: int, multiple: int) -> Array:
+    missing = -array.shape[axis] % multiple
+    if not missing:
+        return array
+    zeros = np.zeros((*array.shape[:axis], missing, *array.shape[axis + 1 :]), array.dtype)
+    return np.concatenate([array, zeros], axis)
+
+
+def weight_type(x: DataType) -> DataType:
+    return INT8 if x == UINT8 else x
+
+
+def centred_bias(
+    bias: Array, weights: Array, zero_point: int, x: DataType, target: Target
+) -> Array:
+    """The bias less zero point × Σ weights, so that the kernel need not subtract it from x."""
+    shift = zero_point - (byte_offset(target) if x == UINT8 else 0)
+    if not shift:
+        return bias
+    sums = weights.reshape(len(weights), -1).sum(1, dtype=np.int64)
+    return (bias - shift * sums).astype(bias.dtype)  # it may wrap, as the kernel's sums do
+
+
+def byte_range_offset(weights: Array) -> int:
+    """What to subtract from weights that span at most 256 values, to make them int8."""
+    low, high = int(weights.min()), int(weights.max())
+    return high - 127 if high > 127 else min(low + 128, 0)
+
+
+def pack_panels(weights: Array, group: int, lanes: int, vectors: int) -> Array:
+    """[groups, filters, taps, depth] as [groups, panel, tap, step of depth, filter, group].
+
+    The last panel is only as wide as it needs to be. A last partial group of depth is aligned to
+    its end, as the kernel steps back to read it.
+    """
+    groups, filters, taps, depth = weights.shape
+    if rest := depth % group:
+        gap = np.zeros((groups, filters, taps, group - rest), weights.dtype)
+        weights = np.concatenate([weights[..., :-rest], gap, weights[..., -rest:]], -1)
+    steps = taps * round_up(depth, group) // group
+    # One word for each group makes the transposition a plain one.
+    words = (
+        np.ascontiguousarray(weights)
+        .reshape(groups, filters, -1)
+        .view(f"u{group * weights.itemsize}")
+    )
+    packed = np.zeros((groups, round_up(filters, lanes) * steps), words.dtype)
+    for start in range(0, filters, lanes * vectors):
+        panel = words[:, start : start + lanes * vectors]
+        width = round_up(panel.shape[1], lanes)
+        room = packed[:, start * steps : (start + width) * steps].reshape(groups, steps, width)
+        room[..., : panel.shape[1]] = panel.transpose(0, 2, 1)
+    return packed.view(weights.dtype)
+
+
+def pack_depthwise(planes: Array, group: int, lanes: int) -> Array:
+    """[planes, channels, height, width] in the order of `DepthwiseArguments.weights`."""
+    whole = padded(padded(planes, 1, lanes * group), 2, group)
+    count, _, height, width = whole.shape
+    split = whole.reshape(count, -1, lanes * group, height // group, group, width)
+    return split.transpose(1, 0, 3, 5, 2, 4)
+
+
+def byte_planes(weights: Array) -> Array:
+    """The fewest int8 arrays that add up to `weights`."""
+    planes = [np.clip(weights, -128, 127)]
+    while (weights := weights - planes[-1]).any():
+        planes.append(np.clip(weights, -128, 127))
+    return np.stack(planes).astype(INT8)

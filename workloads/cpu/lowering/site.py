@@ -1,0 +1,105 @@
+"""What a lowering works from: one workload's tensors, the target, and the weight store."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from memory import Array, Shape, TensorHandle
+from memory.constants import ConstantStore
+from memory.dtypes import DataType
+from workloads.cpu.kernels.epilogue import Expression, Operand, Results
+from workloads.cpu.kernels.operators import nanoseconds
+from workloads.cpu.simd import Fixed, Target
+from workloads.cpu.simd.blocks import Place
+from workloads.layers.movement import View
+from workloads.views import dense
+
+
+@dataclass(frozen=True)
+class Port:
+    """A tensor as a kernel reads or writes it: through a view, and as some type."""
+
+    handle: TensorHandle
+    view: View
+    dtype: DataType
+    is_table: bool = False
+
+    @classmethod
+    def of(cls, handle: TensorHandle) -> "Port":
+        return cls(handle, dense(handle.info.shape), handle.info.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.view.strides
+
+    @property
+    def value(self) -> Array:
+        assert self.handle.constant is not None
+        return self.handle.constant
+
+    @property
+    def place(self) -> Place:
+        """A `Pointer` argument to its first element."""
+        return Place(self.handle, self.view.offset * self.dtype.itemsize, self.dtype)
+
+    def seen(self, view: View) -> "Port":
+        return replace(self, view=view)
+
+    def as_bits(self) -> "Port":
+        """So that one kernel moves every type of a size."""
+        return replace(self, dtype=np.dtype(f"u{self.dtype.itemsize}"))
+
+    def operand(self, strides: Sequence[int], fixed: int = 1) -> Operand:
+        """With these strides. Zeros and the last `fixed` of them are compiled in."""
+        if self.is_table:
+            return Operand(data=self.place, strides=())
+        if self.handle.constant is not None and self.handle.info.size == 1:
+            return Operand(data=self.value.reshape(-1).view(self.dtype)[0], strides=())
+        return Operand(data=self.place, strides=stride_arguments(strides, fixed))
+
+
+def stride_arguments(strides: Sequence[int], fixed: int = 1) -> tuple[Any, ...]:
+    """Large strides follow from spatial extents, which would make a kernel for each image size."""
+    return tuple(
+        Fixed(stride)
+        if stride == 0 or (axis >= len(strides) - fixed and abs(stride) <= 4096)
+        else stride
+        for axis, stride in enumerate(strides)
+    )
+
+
+@dataclass(frozen=True)
+class Site:
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    target: Target
+    constants: ConstantStore
+    epilogue: Expression = Expression()  # noqa: RUF009
+    operands: Sequence[Port] = ()
+    """The epilogue's."""
+
+    @property
+    def out(self) -> Port:
+        return self.outputs[0]
+
+    @property
+    def result_strides(self) -> list[Shape]:
+        """Over the output's axes: the output's own, then each operand's."""
+        return [port.strides for port in (self.out, *self.operands)]
+
+    def results(self, strides: Sequence[Sequence[int]], fixed: int = 1) -> Results:
+        """The epilogue's arguments, given `result_strides` rearranged for a kernel's loops."""
+        ports = (self.out, *self.operands)
+        out, *operands = (p.operand(each, fixed) for p, each in zip(ports, strides, strict=True))
+        return Results(out=out, operands=tuple(operands))
+
+    def epilogue_nanoseconds(self, lanes: int) -> float:
+        steps = sum(nanoseconds(step.operator, step.dtype) for step in self.epilogue.steps)
+        return -(-math.prod(self.out.shape) // lanes) * (steps + 0.6 + 0.6 * len(self.operands))

@@ -1,0 +1,109 @@
+"""The one driver behind every pass. A rule proposes a replacement for a node, or declines."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from workloads.layers import Layer
+from workloads.nodes import Node, Tensor, in_order, standing_for
+
+
+@dataclass(frozen=True)
+class Network:
+    """Whatever `outputs` reach, short of constants."""
+
+    outputs: Mapping[str, Tensor]
+    taps: Mapping[str, Tensor] = field(default_factory=dict)
+    """Tensors to keep track of. No rule sees them, so tracing changes no kernel; a node that
+    fusion removes simply lives on behind its tap."""
+    settled: frozenset[Node] = frozenset()
+    """Nodes that belong to another network, to be left as they are."""
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return in_order(self.outputs.values(), self.is_leaf)
+
+    @cached_property
+    def readers(self) -> Mapping[Tensor, Sequence[Node | None]]:
+        """The nodes that read each tensor, with None for each output that it is."""
+        readers: dict[Tensor, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.inputs):
+                readers[tensor].append(node)
+        for tensor in self.outputs.values():
+            readers[tensor].append(None)
+        return readers
+
+    def is_leaf(self, tensor: Tensor) -> bool:
+        return tensor.is_constant or tensor.producer in self.settled
+
+
+class Site:
+    """What a rule may ask about the surroundings of the node that it is shown."""
+
+    def __init__(self, network: Network, backend: str | None) -> None:
+        self._network, self._backend = network, backend
+        self._reader_counts: dict[Tensor, int] = {}
+        self._replacements: dict[Tensor, Tensor] = {}
+        self.original: Node
+        """The node as it was before the pass, as `Network.readers` knows it."""
+
+    def producer(self, tensor: Tensor, *kinds: type[Layer]) -> Node | None:
+        """The node that makes `tensor`, if this pass may look into it and it is of such a kind."""
+        node = tensor.producer
+        if not node or self._network.is_leaf(tensor) or node.backend != self._backend:
+            return None
+        return node if isinstance(node.layer, kinds or Layer) else None
+
+    def sole_producer(self, tensor: Tensor, *kinds: type[Layer]) -> Node | None:
+        """As `producer`, if nothing else reads `tensor`: a node that can be absorbed."""
+        return self.producer(tensor, *kinds) if self._reader_counts.get(tensor, 1) == 1 else None
+
+    def current(self, original: Tensor) -> Tensor:
+        """What a tensor from before the pass has become."""
+        return self._replacements.get(original, original)
+
+    def _visit(self, original: Node, rule: "Rule | None") -> None:
+        self.original = node = original
+        inputs = tuple(map(self.current, original.inputs))
+        with standing_for(original.origin, original.backend):
+            if inputs != original.inputs:
+                node = Node(original.layer, *inputs)
+            proposal = rule(node, self) if rule and node.backend == self._backend else None
+        for old, new in zip(
+            original.outputs, [proposal] if proposal else node.outputs, strict=True
+        ):
+            assert old.info == new.info, f"{rule} made {new} of {old}"
+            self._replacements[old] = new
+            if rule:
+                readers = len(self._network.readers[old])
+                self._reader_counts[new] = self._reader_counts.get(new, 0) + readers
+
+
+Rule: TypeAlias = Callable[[Node, Site], Tensor | None]
+
+
+def rewrite(network: Network, rule: Rule, backend: str | None = None) -> Network:
+    """Shows `rule` each node of `backend`, with its inputs already rewritten."""
+    site = Site(network, backend)
+    for node in network.nodes:
+        site._visit(node, rule)
+    if all(old is new for old, new in site._replacements.items()):
+        return network
+    for node in in_order(
+        network.taps.values(), lambda t: network.is_leaf(t) or t in site._replacements
+    ):
+        site._visit(node, None)
+    return replace(
+        network,
+        outputs={name: site.current(tensor) for name, tensor in network.outputs.items()},
+        taps={name: site.current(tensor) for name, tensor in network.taps.items()},
+    )
+
+
+def rebuilt(node: Node, *inputs: Tensor, layer: Layer | None = None) -> Tensor:
+    """The output of a node that stands for `node`, with other inputs or another layer."""
+    with standing_for(node.origin, node.backend):
+        return Node(layer or node.layer, *inputs).output
