@@ -44,6 +44,8 @@ class Operation:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     build: Callable[..., Built]
+    inner_names: tuple[str, ...] = ()
+    """The tensors that its branches or body name."""
 
     def __str__(self) -> str:
         return f"node {self.origin.name!r} ({self.kind})"
@@ -89,6 +91,9 @@ class Program:
     """Further names, such as a signature's, each for the tensor name that it stands for."""
     output_aliases: Mapping[str, str] = field(default_factory=dict)
     metadata: Metadata = Metadata()
+
+    def tensor_names(self) -> list[str]:
+        return [name for op in self.operations for name in (*op.inner_names, *op.outputs) if name]
 
 
 def in_dependency_order(operations: Sequence[Operation], given: Collection[str]) -> list[Operation]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from memory.dtypes import UINT8
 from pipeline.runtime.scheduler.dataflow import admit, claim, leave, rouse, settle, take
 from pipeline.runtime.scheduler.locking import SPIN_NANOSECONDS, lock, sleep, spin, unlock, wake
 from pipeline.runtime.scheduler.records import (
@@ -17,8 +16,8 @@ from pipeline.runtime.scheduler.records import (
     Worker,
 )
 from workloads.cpu.compiler.unit import Unit
-from workloads.cpu.simd import Pointer, native
-from workloads.cpu.simd.structs import from_word, null
+from workloads.cpu.simd import native
+from workloads.cpu.simd.structs import bytes_at, null
 from workloads.cpu.simd.system import (
     atomic_load,
     atomic_store,
@@ -38,7 +37,7 @@ _NEVER = 1 << 62
 def _is_live(step: Step, run: Run) -> bool:
     for index in range(step.guard_count):
         guard = step.guards + 3 * index
-        condition = from_word(run.bases[guard[0]] + guard[1], Pointer).view(UINT8)
+        condition = bytes_at(run.bases[guard[0]] + guard[1])
         if (condition[0] != 0) != (guard[2] != 0):
             return False
     return True

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import compiler, types
+from numba.core import compiler, typed_passes, types, untyped_passes
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_machinery import PassManager
 from numba.core.imputils import lower_constant
 from numba.core.registry import cpu_target
 from numba.core.typing import signature, templates, typeof
@@ -107,6 +108,27 @@ class Library(JITCodeLibrary):  # type: ignore[misc]
         pass
 
 
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Only the passes that plain loops and calls need."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("native")
+        for each in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.ReconstructSSA,
+            typed_passes.NopythonTypeInference,
+            typed_passes.PreLowerStripPhis,
+            typed_passes.IRLegalization,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            manager.add_pass(each)
+        manager.finalize()
+        return [manager]
+
+
 def routine(function: Callable[..., Any], argument_types: Sequence[Any]) -> Routine:
     """`function` for these types, emitted on first use."""
     routines, key = Library.current.routines, (function, *argument_types)
@@ -142,6 +164,7 @@ def _compile(callee: Static, *argument_types: Any) -> Routine:
         flags,
         {},
         Library.current,
+        _Pipeline,
     )
     emitted = Library.current.module.globals[compiled.fndesc.mangled_name]
     result = compiled.signature.return_type
@@ -184,7 +207,7 @@ def from_numba(type_: Any, code: Code) -> Any:
             for index, member in enumerate(members)
         )
     if isinstance(type_, Symbolic):
-        return type_.cls(code, *type_.form)
+        return type_.cls(emit.builder.extract_value(code, 0), *type_.form)
     return Vector(code, _SCALARS[type_])
 
 
@@ -197,7 +220,10 @@ def to_numba(value: Any) -> tuple[Any, Code]:
     if isinstance(value, Vector) and value.form in ((INT64, 1), (BOOL, 1)):
         return types.int64 if value.dtype == INT64 else types.boolean, value.code
     if isinstance(value, Symbol):
-        return Symbolic(type(value), value.form, value.code.type), value.code
+        # Boxed, since numba cannot keep an opaque pointer in a variable.
+        box = ir.Constant(ir.LiteralStructType([value.code.type]), ir.Undefined)
+        boxed = emit.builder.insert_value(box, value.code, 0)
+        return Symbolic(type(value), value.form, box.type), boxed
     if type(value) in (list, tuple):
         members, codes = zip(*map(to_numba, value), strict=True) if value else ((), ())
         if isinstance(value, list):
@@ -246,7 +272,8 @@ def _register_attributes(owner: type) -> None:
         key = owner
 
         def generic_resolve(self, type_: Any, name: str) -> Any:
-            return get(type_, name).result
+            # numba asks every callee for `__call__`, and would follow that for ever.
+            return None if name.startswith("__") else get(type_, name).result
 
     @lower_getattr_generic(owner)  # type: ignore[untyped-decorator]
     def lower(context: Any, builder: Any, type_: Any, code: Code, name: str) -> Code:

@@ -29,7 +29,7 @@ class _Linker:
                 llvm.initialize_native_target()
                 llvm.initialize_native_asmprinter()
                 self._jit = llvm.create_lljit_compiler()
-                self._jit.detach()  # never freed: daemon threads may be inside its code at exit
+                self._jit._owned = True  # never freed: daemon threads may be in its code at exit
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name in unit.exports():
                 builder.export_symbol(name)

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Hashable
 from typing import Any, Self, TypeVar
 
-from memory.dtypes import INT64
+from memory.dtypes import INT64, UINT8
 from workloads.cpu.simd.emitter import ADDRESS, WORD, Code, Symbol, emit
 from workloads.cpu.simd.pointers import Pointer
 from workloads.cpu.simd.routines import unrolled
@@ -77,13 +77,17 @@ def as_word(value: Any) -> Code:
     return splat(0 if value is None else value, INT64).code
 
 
-@unrolled
 def from_word(word: Vector | int, annotation: type) -> Any:
     """A word as the `int`, `Pointer` or struct that it stands for."""
     vector = splat(word, INT64)
     if annotation is Pointer:
         return Pointer(emit.builder.inttoptr(vector.code, ADDRESS), INT64)
     return Reference(vector.code, annotation) if issubclass(annotation, Struct) else vector
+
+
+@unrolled
+def bytes_at(address: int) -> Pointer:
+    return from_word(address, Pointer).view(UINT8)  # type: ignore[no-any-return]
 
 
 @unrolled

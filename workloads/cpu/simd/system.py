@@ -29,7 +29,8 @@ def atomic_load(record: Struct, name: str) -> int:
 
 @unrolled
 def atomic_store(record: Struct, name: str, value: int) -> None:
-    address = emit.builder.bitcast(field_address(record, name).code, WORD.as_pointer())
+    # llvmlite's atomic store wants a typed pointer.
+    address = emit.builder.inttoptr(as_word(field_address(record, name)), WORD.as_pointer())
     emit.builder.store_atomic(as_word(value), address, "release", 8)
 
 
