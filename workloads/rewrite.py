@@ -50,14 +50,14 @@ class Site:
         self.original: Node
         """The node as it was before the pass, as `Network.readers` knows it."""
 
-    def producer(self, tensor: Tensor, *kinds: type[Layer]) -> Node | None:
+    def producer(self, tensor: Tensor, *kinds: type) -> Node | None:
         """The node that makes `tensor`, if this pass may look into it and it is of such a kind."""
         node = tensor.producer
         if not node or self._network.is_leaf(tensor) or node.backend != self._backend:
             return None
         return node if isinstance(node.layer, kinds or Layer) else None
 
-    def sole_producer(self, tensor: Tensor, *kinds: type[Layer]) -> Node | None:
+    def sole_producer(self, tensor: Tensor, *kinds: type) -> Node | None:
         """As `producer`, if nothing else reads `tensor`: a node that can be absorbed."""
         return self.producer(tensor, *kinds) if self._reader_counts.get(tensor, 1) == 1 else None
 

@@ -12,7 +12,7 @@ def explain(plan: Plan) -> str:
     for node, workload in plan.workloads.items():
         output = workload.descriptor.outputs[0]
         cells = (node.name, node.backend or "-", node.layer.kind, workload.kernel, str(output.info))
-        rows.append((*cells, _place(output)))  # type: ignore[arg-type]
+        rows.append((*cells, _place(output)))
     summary = (
         f"{len(plan.workloads)} workloads in {len(plan.tasks)} tasks, on up to {plan.seats} "
         f"thread{'s' * (plan.seats > 1)}. Each run's arena is {_size(plan.arena_bytes)}, "

@@ -53,9 +53,10 @@ class Job:
         self.address = ctypes.addressof(self.record)
         self._lay_out_tasks()
         if is_sync:
-            self._caller: Any = self.pool.new_worker(records.CALLER)
+            self._caller = self.pool.new_worker(records.CALLER)
             self._caller.run = self.address
-            self._caller_address = self.record.caller = ctypes.addressof(self._caller)
+            self._caller_address = ctypes.addressof(self._caller)
+            self.record.caller = self._caller_address
         self.pool.runs[self.address] = self
         has_python = any(step.call is None for step in plan.steps)
         self.pool.start_threads(native=plan.seats > 1 or not is_sync, python=has_python)

@@ -20,17 +20,15 @@ class Signature:
         """The inputs by name and in order, as dense arrays of the right shape and type."""
         if type(given) is np.ndarray or not isinstance(given, Mapping):
             if not self._only:
-                raise InvalidArgumentError(
-                    f"expected a dict with the inputs {list(self.inputs)}, got {type(given).__name__}"
-                )
+                wanted = f"a dict with the inputs {list(self.inputs)}"
+                raise InvalidArgumentError(f"expected {wanted}, got {type(given).__name__}")
             name, info = self._only
             return {name: conform(name, info, given)}
         if given.keys() != self.inputs.keys():
             given = self.by_name(given)
             if missing := [name for name in self.inputs if name not in given]:
-                raise InvalidArgumentError(
-                    f"input {missing[0]!r} is missing: expected {list(self.inputs)}, got {list(given)}"
-                )
+                found = f"expected {list(self.inputs)}, got {list(given)}"
+                raise InvalidArgumentError(f"input {missing[0]!r} is missing: {found}")
         return {name: conform(name, info, given[name]) for name, info in self.inputs.items()}
 
     def by_name(self, given: Mapping[str, Any]) -> dict[str, Any]:

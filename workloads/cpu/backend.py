@@ -79,9 +79,10 @@ class CpuBackend(Backend):
     def why_unsupported(self, layer: Layer, info: WorkloadInfo) -> str | None:
         if isinstance(layer, Switch):
             return None  # it moves nothing
-        if isinstance(layer, Quantize | Requantize):
-            if info.inputs[1].dtype != FLOAT32 or info.outputs[0].dtype.itemsize > 2:
-                return "it quantises only float32, to 8 or 16 bits"
+        if isinstance(layer, Quantize | Requantize) and (
+            info.inputs[1].dtype != FLOAT32 or info.outputs[0].dtype.itemsize > 2
+        ):
+            return "it quantises only float32, to 8 or 16 bits"
         if isinstance(layer, Pointwise):
             return why_not_numbers(layer, info)
         lowering = LOWERINGS.get(type(layer))

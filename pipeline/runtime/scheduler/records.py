@@ -120,4 +120,4 @@ class Pool(Struct):
     _gap_3: int
 
     news: int
-    """Changes when there is something new. Spinning workers watch it, on a cache line of its own."""
+    """Changes when there is news. Spinning workers watch it, on a cache line of its own."""

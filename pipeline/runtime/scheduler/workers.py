@@ -32,7 +32,7 @@ _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.p
 
 def new_record(cls: type[Record], **fields: int) -> Record:
     """On cache lines of its own."""
-    record = cls.from_buffer(allocate(ctypes.sizeof(cls)))
+    record = cls.from_buffer(allocate(ctypes.sizeof(cls)).data)
     for name, value in fields.items():
         setattr(record, name, value)
     return record
@@ -69,7 +69,7 @@ class WorkerPool:
         self.collect = function("collect", 2, holds_gil=True)
         self._stop = function("stop", 1, holds_gil=True)
 
-    def new_worker(self, role: int) -> Worker:
+    def new_worker(self, role: int) -> Any:
         semaphore = _new_semaphore()
         _acquire(semaphore, 0)
         worker = new_record(Worker, pool=self.address, role=role, semaphore=semaphore)

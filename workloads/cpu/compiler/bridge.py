@@ -58,7 +58,7 @@ class Static(types.Callable):  # type: ignore[misc]
         super().__init__(f"{getattr(value, '__name__', type(value).__name__)}#{hash(self.key):x}")
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return type(self.value), self.value, self.owner
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Any) -> Any:

@@ -1,5 +1,6 @@
 """A compiling child: reads pickled requests from standard input until it closes."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -16,7 +17,7 @@ def serve() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while True:
         request = pickle.load(sys.stdin.buffer)
         reply: bytes | str
         try:
@@ -28,8 +29,6 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with contextlib.suppress(BrokenPipeError, EOFError):  # the parent has gone
         serve()
-    except BrokenPipeError:  # the parent has gone
-        pass
     os._exit(0)  # tearing numba down takes longer than a kernel

@@ -48,7 +48,7 @@ class GatherRows(Kernel):
     @unrolled
     def index(self, args: GatherArguments, position: int) -> int:
         given = args.indices[position]
-        return select(given < 0, given.astype(INT64) + args.extent, given.astype(INT64))  # type: ignore[no-any-return]
+        return select(given < 0, given.astype(INT64) + args.extent, given.astype(INT64))
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class Reduction(Lines):
     @unrolled
     def combine(self, a: Vector, b: Vector) -> Vector:
         table = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
-        return table[self.operator](a, b)  # type: ignore[no-any-return, operator]
+        return table[self.operator](a, b)
 
     @unrolled
     def complete(self, total: Vector) -> Vector:

@@ -24,14 +24,14 @@ def minimum(a: Vector, b: Vector) -> Vector:
 
 def _safe_divisor(b: Vector) -> Vector:
     """Dividing by zero, or the lowest integer by -1, would trap."""
-    return select((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)  # type: ignore[return-value]
+    return select((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)
 
 
 def _divide(a: Vector, b: Vector) -> Vector:
     if a.dtype.kind == "f":
         return a / b
     quotient = select(b == 0, 0, a // _safe_divisor(b))
-    return select(b == -1, -a, quotient) if a.dtype.kind == "i" else quotient  # type: ignore[return-value]
+    return select(b == -1, -a, quotient) if a.dtype.kind == "i" else quotient
 
 
 def _fmod(a: Vector, b: Vector) -> Vector:

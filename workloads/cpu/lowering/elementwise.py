@@ -30,8 +30,8 @@ def _map(site: Site) -> Call:
     if len(shape) == 1:
         shape, strides = (1, *shape), [(0, *each) for each in strides]
     *planes, rows, columns = shape
-    typed = (site.out, *site.operands, *site.epilogue.steps)
-    widest = max(each.dtype.itemsize for each in typed)
+    types = [port.dtype for port in (site.out, *site.operands)]
+    widest = max(dtype.itemsize for dtype in types + [step.dtype for step in site.epilogue.steps])
     lanes = min(site.target.vector_bytes // widest, max(4, 1 << (columns - 1).bit_length()))
     vectors = 4 if columns >= 8 * lanes and not site.epilogue.is_scalar else 1
     arguments = MapArguments(

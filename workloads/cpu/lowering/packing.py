@@ -29,7 +29,8 @@ def centred_bias(
     if not shift:
         return bias
     sums = weights.reshape(len(weights), -1).sum(1, dtype=np.int64)
-    return (bias - shift * sums).astype(bias.dtype)  # it may wrap, as the kernel's sums do
+    centred: Array = bias - shift * sums
+    return centred.astype(bias.dtype)  # it may wrap, as the kernel's sums do
 
 
 def byte_range_offset(weights: Array) -> int:

@@ -45,7 +45,7 @@ class Block:
 
     def layout(self) -> Layout:
         """All that compiled code depends on: each field's type and place, and the fixed values."""
-        return _layout(self, [0])  # type: ignore[no-any-return]
+        return _layout(self, [0])
 
     def words(self) -> list[int]:
         """The block's bytes. Its tensors must have been placed."""

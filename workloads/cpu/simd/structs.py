@@ -47,7 +47,7 @@ class Reference(Symbol):
 
     def field(self, name: str) -> Pointer:
         start = Pointer(emit.builder.inttoptr(self.code, ADDRESS), INT64)
-        return start + getattr(self._struct, name).offset // 8  # type: ignore[no-any-return]
+        return start + getattr(self._struct, name).offset // 8
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._struct.__annotations__:
@@ -87,9 +87,9 @@ def from_word(word: Vector | int, annotation: type) -> Any:
 
 @unrolled
 def bytes_at(address: int) -> Pointer:
-    return from_word(address, Pointer).view(UINT8)  # type: ignore[no-any-return]
+    return from_word(address, Pointer).view(UINT8)
 
 
 @unrolled
 def null(cls: type[Record]) -> Record:
-    return from_word(0, cls)  # type: ignore[no-any-return]
+    return from_word(0, cls)

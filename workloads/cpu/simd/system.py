@@ -19,12 +19,12 @@ def _word(code: Any) -> Any:
 
 @unrolled
 def field_address(record: Any, name: str) -> Pointer:
-    return record.field(name)  # type: ignore[no-any-return]
+    return record.field(name)
 
 
 @unrolled
 def atomic_load(record: Struct, name: str) -> int:
-    return _word(emit.builder.load_atomic(field_address(record, name).code, "acquire", 8, typ=WORD))  # type: ignore[no-any-return]
+    return _word(emit.builder.load_atomic(field_address(record, name).code, "acquire", 8, typ=WORD))
 
 
 @unrolled
@@ -39,7 +39,7 @@ def atomic_or(record: Struct, name: str, bits: int) -> int:
     """Sets `bits`, and returns what the field held before."""
     return _word(
         emit.builder.atomic_rmw("or", field_address(record, name).code, as_word(bits), "acq_rel")
-    )  # type: ignore[no-any-return]
+    )
 
 
 @unrolled
@@ -47,7 +47,7 @@ def call(function: int, *arguments: Any) -> int:
     """Calls the C function at an address, passing and returning words."""
     signature = ir.FunctionType(WORD, [WORD] * len(arguments))
     pointer = emit.builder.inttoptr(as_word(function), signature.as_pointer())
-    return _word(emit.builder.call(pointer, [as_word(each) for each in arguments]))  # type: ignore[no-any-return]
+    return _word(emit.builder.call(pointer, [as_word(each) for each in arguments]))
 
 
 @unrolled
@@ -62,7 +62,7 @@ def nanoseconds() -> int:
     """The monotonic clock."""
     timespec = Pointer(emit.builder.alloca(WORD, 2), INT64)
     call_host("clock_gettime", time.CLOCK_MONOTONIC, timespec)
-    return timespec[0] * 1_000_000_000 + timespec[1]  # type: ignore[no-any-return]
+    return timespec[0] * 1_000_000_000 + timespec[1]
 
 
 @unrolled
@@ -86,7 +86,7 @@ def flush_subnormals() -> int:
     elif emit.target.machine == "aarch64":
         old = _word(emit.call("llvm.aarch64.get.fpcr", WORD))
         set_float_mode(1 << 24)
-    return old  # type: ignore[no-any-return]
+    return old
 
 
 @unrolled

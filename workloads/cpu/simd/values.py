@@ -65,7 +65,7 @@ class Vector(Symbol):
     __rlshift__ = _binary("", "shl", swapped=True)
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
     def __neg__(self) -> Vector:
         return self.like(emit.builder.fneg(self.code)) if self.dtype.kind == "f" else 0 - self
@@ -86,16 +86,16 @@ class Vector(Symbol):
 
     def at_least(self, bound: Number) -> Vector:
         """One instruction. A NaN stays; a NaN bound is ignored."""
-        return select(self < bound, bound, self)  # type: ignore[return-value]
+        return select(self < bound, bound, self)
 
     def at_most(self, bound: Number) -> Vector:
-        return select(self > bound, bound, self)  # type: ignore[return-value]
+        return select(self > bound, bound, self)
 
     def astype(self, dtype: DTypeLike) -> Vector:
         """Converts as C does: a float must be within the range of an integer that it becomes."""
         old, new = self.dtype, np.dtype(dtype)
         if new == BOOL and old != BOOL:
-            return self != 0  # type: ignore[no-any-return]
+            return self != 0
         target = llvm_type(new, self.lanes)
         if target == self.code.type:
             return Vector(self.code, new, self.lanes)
@@ -187,18 +187,15 @@ def alike(*numbers: Number) -> list[Vector]:
 
 
 @unrolled
-def select(condition: Vector | bool, a: Choice, b: Choice) -> Choice:
+def select(condition: Vector | bool, a: Any, b: Any) -> Any:
     """`a if condition else b`, lane by lane and without a branch."""
     if not isinstance(condition, Vector):
         return a if condition else b
-    x: Any = a
-    y: Any = b
-    if isinstance(x, Vector | int | float):
-        x, y = alike(x, y)
-        lanes = max(x.lanes, condition.lanes)
-        x, y = x.spread(lanes), y.spread(lanes)
-    chosen: Choice = type(x)(emit.builder.select(condition.code, x.code, y.code), *x.form)
-    return chosen
+    if isinstance(a, Vector | int | float):
+        a, b = alike(a, b)
+        lanes = max(a.lanes, condition.lanes)
+        a, b = a.spread(lanes), b.spread(lanes)
+    return type(a)(emit.builder.select(condition.code, a.code, b.code), *a.form)
 
 
 def either(condition: Vector, usual: Callable[[], Choice], rare: Callable[[], Choice]) -> Choice:
