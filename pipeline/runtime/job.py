@@ -41,7 +41,7 @@ class Job:
         self._error: ExecutionError | None = None
         self.await_on_loop: Callable[[Callable[[], Awaitable[None]]], None] | None = None
 
-        self.record: Any = new_record(
+        record: Any = new_record(
             records.Run,
             task_count=len(plan.tasks),
             bases=ctypes.addressof(ctypes.c_char.from_buffer(self._bases)),
@@ -50,7 +50,7 @@ class Job:
             seats=(1 << plan.seats) - 1,
             is_done=1,
         )
-        self.address = ctypes.addressof(self.record)
+        self.record, self.address = record, ctypes.addressof(record)
         self._lay_out_tasks()
         if is_sync:
             self._caller = self.pool.new_worker(records.CALLER)
