@@ -1,0 +1,18 @@
+"""The table of commands."""
+
+import typer
+
+from pipeline.cli.bench import bench
+from pipeline.cli.inspect import inspect
+from pipeline.cli.run import run
+
+app = typer.Typer(
+    help="Run, inspect and time TFLite and ONNX models.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run, inspect, bench):
+    app.command()(command)
