@@ -1,0 +1,77 @@
+"""Scattering, ranking, running sums and suppression."""
+
+import math
+
+from memory.dtypes import FLOAT32
+from workloads.cpu.kernels.accumulation import (
+    RunningSum,
+    RunningSumArguments,
+    ScatterArguments,
+    ScatterRows,
+)
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.kernels.ranking import Ranking, RankingArguments
+from workloads.cpu.kernels.suppression import Suppression, SuppressionArguments
+from workloads.cpu.lowering.registry import lowers
+from workloads.cpu.lowering.site import Site
+from workloads.layers import CumulativeSum, NonMaxSuppression, Scatter, TopK
+
+
+@lowers(Scatter)
+def scatter(layer: Scatter, site: Site) -> list[Call]:
+    x, indices, updates = site.inputs
+    (rows, width), (count,), lanes = x.shape, indices.shape, site.target.lanes(x.dtype)
+    arguments = ScatterArguments(
+        x=x.place,
+        rows=rows,
+        width=width,
+        indices=indices.place,
+        updates=updates.place,
+        count=count,
+        out=site.out.place,
+    )
+    time = count + (rows + count) * width / lanes
+    return [Call(ScatterRows(layer.reduction, lanes, width == 1), arguments, 1, time)]
+
+
+@lowers(CumulativeSum)
+def cumulative_sum(layer: CumulativeSum, site: Site) -> list[Call]:
+    (x,), axis = site.inputs, layer.axis
+    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    lanes = site.target.lanes(x.dtype)
+    arguments = RunningSumArguments(x=x.place, length=length, inner=inner, out=site.out.place)
+    return [Call(RunningSum(inner == 1, lanes), arguments, outer, 2 * math.prod(x.shape) / lanes)]
+
+
+@lowers(TopK)
+def top_k(layer: TopK, site: Site) -> list[Call]:
+    (x,), (values, indices) = site.inputs, site.outputs
+    lines, length, lanes = math.prod(x.shape[:-1]), x.shape[-1], site.target.lanes(x.dtype)
+    arguments = RankingArguments(
+        x=x.place, length=length, k=layer.k, values=values.place, indices=indices.place
+    )
+    time = lines * (length / lanes + 5 * layer.k * length.bit_length())
+    return [Call(Ranking(layer.largest, lanes), arguments, lines, time)]
+
+
+@lowers(NonMaxSuppression)
+def suppression(layer: NonMaxSuppression, site: Site) -> list[Call]:
+    boxes, scores, most_overlap, least_score = site.inputs
+    picked, picked_scores, counts = site.outputs
+    batch, classes, count = scores.shape
+    kernel = Suppression(layer.sigma > 0, site.target.lanes(FLOAT32))
+    arguments = SuppressionArguments(
+        boxes=boxes.place,
+        scores=scores.place,
+        most_overlap=most_overlap.place,
+        least_score=least_score.place,
+        decay=FLOAT32.type(-0.5 / layer.sigma if kernel.soft else 0),
+        classes=classes,
+        count=count,
+        limit=layer.limit,
+        picked=picked.place,
+        picked_scores=picked_scores.place,
+        counts=counts.place,
+    )
+    time = 2 * batch * classes * count  # a guess: it depends on how many boxes score enough
+    return [Call(kernel, arguments, batch * classes, time, scratch=kernel.scratch_bytes(count))]
