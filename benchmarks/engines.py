@@ -73,12 +73,15 @@ def litert(case: Case, threads: int, *, as_oracle: bool = False) -> Iterator[Ses
 
 
 @contextmanager
-def onnx_runtime(case: Case, threads: int) -> Iterator[Session]:
+def onnx_runtime(case: Case, threads: int, *, as_oracle: bool = False) -> Iterator[Session]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    if as_oracle:
+        # Without VNNI, its default products of unsigned and signed bytes saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     for name, extent in _named_extents(case).items():
         options.add_free_dimension_override_by_name(name, extent)
     session = onnxruntime.InferenceSession(case.path, options, ["CPUExecutionProvider"])
@@ -131,4 +134,4 @@ ENGINES: dict[str, tuple[Engine, tuple[str, ...]]] = {
 
 def oracle(case: Case) -> AbstractContextManager[Session]:
     """The peer that owns the format, whose answers are the right ones."""
-    return onnx_runtime(case, 1) if case.path.suffix == ".onnx" else litert(case, 1, as_oracle=True)
+    return (onnx_runtime if case.path.suffix == ".onnx" else litert)(case, 1, as_oracle=True)
