@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,10 +30,23 @@ class Step:
         return self.operator.name
 
     @functools.cached_property
+    def bodies(self) -> list[Body]:
+        return [value for value in self.attributes.values() if isinstance(value, Body)]
+
+    @functools.cached_property
     def captures(self) -> tuple[str, ...]:
         """The tensors that its subgraphs read from outside themselves."""
-        bodies = [value for value in self.attributes.values() if isinstance(value, Body)]
-        return tuple(dict.fromkeys(name for body in bodies for name in body.captures))
+        return tuple(dict.fromkeys(name for body in self.bodies for name in body.captures))
+
+    def inner_names(self, outputs: Sequence[str], prefix: str) -> Iterator[str]:
+        """Its bodies' tensors when it writes `outputs`. Of a loop, the first iteration's."""
+        site = Site(self.kind, self.origin, (), tuple(outputs), {}, prefix)
+        for body in self.bodies:
+            inner = site.prefix_of(body, self.operator.first_label)
+            for step in body.steps:
+                written = [inner + name for name in step.outputs if name]
+                yield from step.inner_names(written, inner)
+                yield from written
 
     def operation(self, names: Mapping[str, str], prefix: str = "") -> Operation:
         """The step with its tensors renamed by `names`."""
@@ -60,7 +73,8 @@ class Step:
                     f"its attributes and inputs ({given}) do not fit: {error}"
                 ) from None
 
-        return Operation(self.kind, self.origin, inputs + captures, outputs, build)
+        inner_names = tuple(self.inner_names(outputs, prefix)) if self.bodies else ()
+        return Operation(self.kind, self.origin, inputs + captures, outputs, build, inner_names)
 
 
 @dataclass(frozen=True)
@@ -111,21 +125,21 @@ class Site:
     ) -> Operation:
         return Operation(self.kind, self.origin, tuple(inputs), tuple(outputs), build)
 
+    def prefix_of(self, body: Body, label: str | None) -> str:
+        """With no `label`, a body's tensors keep the file's names where those are unique."""
+        keeps_names = label is None and not body.reuses_names
+        return self.prefix if keeps_names else self.inner_name(label or "")
+
     def call(
         self, body: Body, arguments: Sequence[str], results: Sequence[str], label: str | None = None
     ) -> list[Operation]:
-        """Operations that run `body` from `arguments` to `results`.
-
-        With no `label` to mark them, its tensors keep the file's names where those are unique.
-        """
+        """Operations that run `body` from `arguments` to `results`."""
         if len(arguments) != len(body.inputs) or len(results) > len(body.outputs):
             raise ModelError(
                 f"expected a body with {len(arguments)} inputs and {len(results)} outputs, "
                 f"got {len(body.inputs)} and {len(body.outputs)}"
             )
-        prefix = self.prefix
-        if label is not None or body.reuses_names:
-            prefix = self.inner_name(label or "")
+        prefix = self.prefix_of(body, label)
         names = {**self.captures, **{name: prefix + name for name in body.defined}}
         names.update(zip(body.inputs, arguments, strict=True))
         constants = self.operation(

@@ -135,7 +135,7 @@ class Reader:
                 raise ModelError(f"the function {kind!r} calls itself")
             callee = replace(self, callers=(*self.callers, function), prefix=f"{origin.name}/")
             body = callee.function(function, attributes)
-            return step(Operator(domain, kind, 1, _call), {"body": body})
+            return step(Operator(domain, kind, 1, _call, first_label=""), {"body": body})
 
         if domain not in self.opsets:
             raise UnsupportedError("the model imports no opset of its domain")
@@ -143,7 +143,7 @@ class Reader:
         operator = find_operator(domain, kind, opset)
         if operator is None or (domain == ONNX and _changed_since_known(kind, opset)):
             return step(self._by_definition(node, attributes), {})
-        values = {a.name: self._value(a) for a in attributes if operator.reads(a.name)}
+        values = self._values([a for a in attributes if operator.reads(a.name)])
         for attribute in attributes:
             if attribute.name not in values and not holds_default(attribute, domain, kind, opset):
                 raise UnsupportedError(f"attribute {attribute.name!r}")
@@ -175,6 +175,14 @@ class Reader:
                 resolved.CopyFrom(self.arguments[attribute.ref_attr_name])
                 resolved.name = attribute.name
                 yield resolved
+
+    def _values(self, attributes: Sequence[AttributeProto]) -> dict[str, Any]:
+        """Of a node's subgraphs only one runs, so they may use the same names as each other."""
+        graphs = [a.name for a in attributes if a.type == AttributeProto.GRAPH]
+        readers = {name: replace(self, names_seen=set(self.names_seen)) for name in graphs}
+        values = {a.name: readers.get(a.name, self)._value(a) for a in attributes}
+        self.names_seen.update(*(reader.names_seen for reader in readers.values()))
+        return values
 
     def _value(self, attribute: AttributeProto) -> Any:
         match attribute.type:

@@ -36,6 +36,8 @@ class Operator:
     name: str
     since: int
     function: Callable[..., Built]
+    first_label: str | None = None
+    """For one that runs a body: what it marks the body's tensors with, the first time."""
 
     @functools.cached_property
     def _parameters(self) -> Sequence[inspect.Parameter]:
@@ -73,11 +75,14 @@ OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}
 """By (domain, name), and then by the opset that each meaning dates from."""
 
 
-def operator(name: str, since: int = 1, domain: str = ONNX) -> Callable[[Function], Function]:
+def operator(
+    name: str, since: int = 1, domain: str = ONNX, *, first_label: str | None = None
+) -> Callable[[Function], Function]:
     """Registers a function. One serves several opsets where the later ones only add to it."""
 
     def register(function: Function) -> Function:
-        OPERATORS.setdefault((domain, name), {})[since] = Operator(domain, name, since, function)
+        entry = Operator(domain, name, since, function, first_label)
+        OPERATORS.setdefault((domain, name), {})[since] = entry
         return function
 
     return register

@@ -64,7 +64,7 @@ class _Unrolling:
         return [stack(i, *pair) for i, pair in enumerate(zip(outputs, columns, strict=False))]
 
 
-@operator("Loop")
+@operator("Loop", first_label="0/")
 def loop(
     trips: Tensor | None = None,
     condition: Tensor | None = None,
@@ -101,7 +101,7 @@ def loop(
     return Inline([site.operation((), [always], lambda: ops.constant(True)), first])
 
 
-@operator("Scan", 9)
+@operator("Scan", 9, first_label="0/")
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -140,7 +140,7 @@ def scan(
     return Inline([*operations, ending, *stacks])
 
 
-@operator("Scan", 8)
+@operator("Scan", 8, first_label="0.out0//0/")
 def scan_over_batch(
     lengths: Tensor | None,
     *inputs: Tensor,
