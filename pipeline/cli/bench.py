@@ -29,7 +29,7 @@ def bench(
     with options.loaded(model_file, ["reference"]) as model:
         given, wanted = options.chosen_inputs(model.inputs, shapes, values)
     if fixed := with_batch(wanted):
-        note(f"made-up values for {describe(fixed)}")
+        note(f"made-up values for {describe(fixed)}: give real ones with --input")
     feeds = given | {name: made_up(info) for name, info in fixed.items()}
 
     began = time.perf_counter()

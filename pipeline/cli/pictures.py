@@ -57,7 +57,7 @@ class PictureOptions:
         colours = "grey" if chosen.channels == 1 else "BGR" if self.bgr else "RGB"
         width, height = (chosen.extent(axis, 0) for axis in "wh")
         size = f"{self.fit} to {width or 'free'}×{height or 'free'}"
-        resizing = size if width or height else "not resized"
+        resizing = size if width or height else "not resized (--shape sets a size)"
         note(f"input {name!r}: {colours}, {layout}, {resizing}, {scaling}")
         return chosen
 
