@@ -77,7 +77,8 @@ class NonMaxSuppression(Layer):
     Inputs, all float32: boxes [batch, n, 4] as two opposite corners, scores [batch, classes, n],
     and scalar thresholds of overlap and of score. A box can be picked while its score is above
     the one, and its intersection over union with no picked box is above the other. With a positive
-    `sigma`, each pick also multiplies the other scores by exp(-overlap² / (2 sigma)).
+    `sigma`, each pick also multiplies the other scores by exp(-overlap² / (2 sigma)). A box
+    learns of that when its turn comes, and waits for another if its score has changed.
 
     Outputs: int64 indices and their scores, both [batch, classes, limit] and padded with zeros,
     and int64 counts [batch, classes].

@@ -52,19 +52,31 @@ def non_max_suppression(
     picked_scores = np.zeros(indices.shape, np.float32)
     counts = np.zeros(scores.shape[:2], np.int64)
     for batch, category in np.ndindex(counts.shape):
-        live = scores[batch, category].copy()
-        for slot in range(layer.limit):
-            candidates = np.flatnonzero(live > least_score)
-            if not candidates.size:
-                break
-            best = candidates[live[candidates].argmax()]
-            indices[batch, category, slot], picked_scores[batch, category, slot] = best, live[best]
-            counts[batch, category] += 1
-            overlaps = _overlaps(boxes[batch], best)
-            if layer.sigma:
-                live[candidates] *= np.exp(-0.5 / layer.sigma * overlaps * overlaps)[candidates]
-            live[overlaps > most_overlap] = live[best] = -np.inf
+        picks = _picks(layer, boxes[batch], scores[batch, category], most_overlap, least_score)
+        counts[batch, category] = len(picks)
+        indices[batch, category, : len(picks)] = list(picks)
+        picked_scores[batch, category, : len(picks)] = list(picks.values())
     return indices, picked_scores, counts
+
+
+def _picks(
+    layer: NonMaxSuppression, boxes: Array, scores: Array, most_overlap: Array, least_score: Array
+) -> dict[int, float]:
+    """Scores by index, in the order of picking."""
+    picks: dict[int, float] = {}
+    lowered, queued = scores.copy(), scores.copy()
+    while len(picks) < layer.limit and (candidates := np.flatnonzero(queued > least_score)).size:
+        best = candidates[queued[candidates].argmax()]
+        if queued[best] != lowered[best]:
+            queued[best] = lowered[best]
+            continue
+        picks[int(best)] = queued[best]
+        overlaps = _overlaps(boxes, best)
+        if layer.sigma:
+            with np.errstate(invalid="ignore"):
+                lowered *= np.exp(-0.5 / layer.sigma * overlaps * overlaps)
+        queued[overlaps > most_overlap] = queued[best] = -np.inf
+    return picks
 
 
 def _overlaps(boxes: Array, index: int) -> Any:

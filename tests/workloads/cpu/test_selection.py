@@ -93,6 +93,7 @@ def test_suppression(sigma, overlap, score):
         rng = np.random.default_rng(count)
         boxes = rng.integers(0, 6, (2, count, 4)).astype(np.float32)
         scores = rng.random((2, 3, count), np.float32)
+        scores[1, 1] -= 1
         if not sigma:
             scores = scores.round(1)
         scores[0, 0, ::4] = np.nan

@@ -1,20 +1,21 @@
 """Non-maximum suppression.
 
-The boxes that score enough are copied to scratch, one row for each coordinate. Every pick is then
-one pass over those rows, which strikes out its neighbours and finds the best score that is left.
+Boxes are tried best first, each against all picks so far at once, so those that score too little to
+get a turn cost next to nothing. The best score left is found through the highest of each block.
 """
 
 import math
 from dataclasses import dataclass
 
-from memory.dtypes import FLOAT32, INT32
+from memory.dtypes import FLOAT32
 from workloads.cpu.kernels.kernel import Kernel
-from workloads.cpu.simd import Block, Pointer, Vector, native, select, splat, unrolled
+from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
 from workloads.cpu.simd.transcendental import exp
-from workloads.cpu.simd.values import lowest_bit
+from workloads.cpu.simd.values import first_lanes, lowest_bit
 
-_SCORE, _ORIGIN = 4, 5
-"""The rows of scratch that follow the four coordinates."""
+_BLOCK = 64
+_LIVE, _TOPS, _CORNERS = 0, 1, 2
+"""Rows of scratch: scores still in the running, each block's highest, and four for the picks."""
 
 
 class SuppressionArguments(Block):
@@ -26,6 +27,7 @@ class SuppressionArguments(Block):
     """-1 / (2 sigma)"""
     classes: int
     count: int
+    blocks: int
     limit: int
     picked: Pointer
     picked_scores: Pointer
@@ -39,121 +41,139 @@ class Suppression(Kernel):
     soft: bool
     lanes: int
 
-    def scratch_bytes(self, count: int) -> int:
-        return (_ORIGIN + 1) * (count + self.lanes) * FLOAT32.itemsize
+    @staticmethod
+    def blocks(count: int) -> int:
+        return -(-count // _BLOCK)
+
+    def row_lengths(self, blocks: int, limit: int) -> list[int]:
+        return [blocks * _BLOCK, blocks + self.lanes, *[limit + self.lanes] * 4]
 
     @native
     def run(self, args: SuppressionArguments, begin: int, end: int, scratch: Pointer) -> int:
         rows = self.rows(args, scratch)
         for unit in range(begin, end):
-            candidates, best = self.shortlist(args, unit, rows)
-            first, picks = unit * args.limit, 0
-            while picks < args.limit and best > args.least_score[0]:
-                chosen = self.find(rows, best)
-                self.pick(args, rows, chosen, first + picks)
-                picks += 1
-                best = self.strike_out(args, rows, candidates, chosen)
+            self.enlist(args, args.scores + unit * args.count, rows)
+            picks = self.pick(args, unit, rows)
             args.counts[unit] = picks
-            for spare in range(first + picks, first + args.limit):
+            for spare in range(unit * args.limit + picks, (unit + 1) * args.limit):
                 args.picked[spare] = 0
                 args.picked_scores[spare] = 0
         return 0
 
     @unrolled
     def rows(self, args: SuppressionArguments, scratch: Pointer) -> list[Pointer]:
-        types = [*[FLOAT32] * _ORIGIN, INT32]
-        return [scratch.view(t) + row * (args.count + self.lanes) for row, t in enumerate(types)]
+        rows = [scratch.view(FLOAT32)]
+        for length in self.row_lengths(args.blocks, args.limit)[:-1]:
+            rows.append(rows[-1] + length)
+        return rows
 
     @native
-    def shortlist(
-        self, args: SuppressionArguments, unit: int, rows: list[Pointer]
-    ) -> tuple[int, Vector]:
-        """Fills the rows. Returns how many boxes they hold, and the best score."""
+    def enlist(self, args: SuppressionArguments, scores: Pointer, rows: list[Pointer]) -> None:
+        struck = self.struck(self.lanes)
+        for start in range(0, args.blocks * _BLOCK, self.lanes):
+            found = (scores + start).load(self.lanes, max(args.count - start, 0), struck)
+            (self.live(rows) + start).store(struck.at_least(found))  # without NaN
+        for block in range(args.blocks):
+            self.tops(rows)[block] = self.highest(self.live(rows) + block * _BLOCK, _BLOCK)
+        (self.tops(rows) + args.blocks).store(struck)
+
+    @native
+    def pick(self, args: SuppressionArguments, unit: int, rows: list[Pointer]) -> int:
+        """Returns how many boxes it picked."""
         boxes = args.boxes + unit // args.classes * args.count * 4
-        scores = args.scores + unit * args.count
-        candidates, best = 0, self.struck()
-        for start in range(0, args.count, self.lanes):
-            found = (scores + start).load(self.lanes, args.count - start, self.struck())
-            best = best.at_least(found)
-            passing = (found > args.least_score[0]).bits()
-            while passing:
-                index = start + lowest_bit(passing)
-                self.enlist(rows, candidates, boxes + index * 4, scores[index], index)
-                candidates, passing = candidates + 1, passing & (passing - 1)
-        self.close(rows, candidates)
-        return candidates, self.highest(best)
-
-    @unrolled
-    def close(self, rows: list[Pointer], candidates: int) -> None:
-        """Fills the last vector with boxes that can never be picked."""
-        (rows[_SCORE] + candidates).store(self.struck())
-
-    @unrolled
-    def enlist(
-        self, rows: list[Pointer], place: int, box: Pointer, score: Vector, index: int
-    ) -> None:
-        one, other = box.load(2), (box + 2).load(2)
-        entries = [*one.at_most(other).split(1), *one.at_least(other).split(1), score]
-        for row, entry in zip(rows[:_ORIGIN], entries, strict=True):
-            row[place] = entry
-        rows[_ORIGIN][place] = index
+        live, tops, picks = self.live(rows), self.tops(rows), 0
+        while picks < args.limit:
+            best = self.highest(tops, args.blocks)
+            if not best > args.least_score[0]:
+                break
+            start = self.find(tops, best) * _BLOCK
+            index = start + self.find(live + start, best)
+            box = self.corners(boxes + index * 4)
+            score = self.rescored(args, rows, picks, box, args.scores[unit * args.count + index])
+            if score == best:
+                args.picked[unit * args.limit + picks] = index
+                args.picked_scores[unit * args.limit + picks] = score
+                self.remember(rows, picks, box)
+                picks += 1
+            live[index] = select(score == best, self.struck(1), score)
+            tops[start // _BLOCK] = self.highest(live + start, _BLOCK)
+        return picks
 
     @native
-    def find(self, rows: list[Pointer], score: Vector) -> int:
-        start = 0
-        while not self.matches(rows, start, score):
-            start += self.lanes
-        return start + lowest_bit(self.matches(rows, start, score))
+    def rescored(
+        self,
+        args: SuppressionArguments,
+        rows: list[Pointer],
+        picks: int,
+        box: list[Vector],
+        score: Vector,
+    ) -> Vector:
+        """What the picks leave of a box's own score: minus infinity if one suppresses it."""
+        squares = splat(0, FLOAT32, self.lanes)
+        for start in range(0, picks, self.lanes):
+            overlaps, real = self.overlaps(rows, start, box), first_lanes(picks - start, self.lanes)
+            if ((overlaps > args.most_overlap[0]) & real).bits():
+                return self.struck(1)
+            squares = select(real, fma(overlaps, overlaps, squares), squares)
+        return self.lowered(score, squares, args.decay)
 
     @unrolled
-    def matches(self, rows: list[Pointer], start: int, score: Vector) -> int:
-        equal: Vector = (rows[_SCORE] + start).load(self.lanes) == score
+    def lowered(self, score: Vector, squares: Vector, decay: Vector) -> Vector:
+        if not self.soft:
+            return score
+        return self.struck(1).at_least(score * exp(squares.sum() * decay))
+
+    @unrolled
+    def overlaps(self, rows: list[Pointer], start: int, box: list[Vector]) -> Vector:
+        """Intersection over union with a vector of the picks."""
+        a, b = [(row + start).load(self.lanes) for row in rows[_CORNERS:]], box
+        height, width = (a[i + 2].at_most(b[i + 2]) - a[i].at_least(b[i]) for i in (0, 1))
+        areas = [(bottom - top) * (right - left) for top, left, bottom, right in (a, b)]
+        shared = height.at_least(0) * width.at_least(0)
+        return select(shared > 0, shared / (areas[0] + areas[1] - shared), splat(0, FLOAT32))
+
+    @unrolled
+    def corners(self, box: Pointer) -> list[Vector]:
+        """Top, left, bottom and right."""
+        one, other = box.load(2), (box + 2).load(2)
+        return [*one.at_most(other).split(1), *one.at_least(other).split(1)]
+
+    @unrolled
+    def remember(self, rows: list[Pointer], place: int, box: list[Vector]) -> None:
+        for row, coordinate in zip(rows[_CORNERS:], box, strict=True):
+            row[place] = coordinate
+
+    @native
+    def find(self, scores: Pointer, wanted: Vector) -> int:
+        start = 0
+        while not self.matches(scores + start, wanted):
+            start += self.lanes
+        return start + lowest_bit(self.matches(scores + start, wanted))
+
+    @unrolled
+    def matches(self, scores: Pointer, wanted: Vector) -> int:
+        equal: Vector = scores.load(self.lanes) == wanted
         return equal.bits()
 
-    @unrolled
-    def pick(self, args: SuppressionArguments, rows: list[Pointer], chosen: int, slot: int) -> None:
-        args.picked[slot], args.picked_scores[slot] = rows[_ORIGIN][chosen], rows[_SCORE][chosen]
-        rows[_SCORE][chosen] = -math.inf
-
     @native
-    def strike_out(
-        self, args: SuppressionArguments, rows: list[Pointer], candidates: int, chosen: int
-    ) -> Vector:
-        """Returns the best score that is left."""
-        best, box = self.struck(), self.corners(rows, chosen, 1)
-        for start in range(0, candidates, self.lanes):
-            best = best.at_least(self.rescore(args, rows, start, box))
-        return self.highest(best)
+    def highest(self, scores: Pointer, count: int) -> Vector:
+        best = self.struck(self.lanes)
+        for start in range(0, count, self.lanes):
+            best = best.at_least((scores + start).load(self.lanes))
+        return self.highest_lane(best)
 
     @unrolled
-    def rescore(
-        self, args: SuppressionArguments, rows: list[Pointer], start: int, box: list[Vector]
-    ) -> Vector:
-        overlaps = _overlaps(self.corners(rows, start, self.lanes), box)
-        scores = (rows[_SCORE] + start).load(self.lanes)
-        if self.soft:
-            lowered = scores * exp(overlaps * args.decay * overlaps)
-            scores = select(scores > args.least_score[0], lowered, self.struck())
-        scores = select(overlaps > args.most_overlap[0], self.struck(), scores)
-        (rows[_SCORE] + start).store(scores)
-        return scores
-
-    @unrolled
-    def corners(self, rows: list[Pointer], start: int, lanes: int) -> list[Vector]:
-        return [(row + start).load(lanes) for row in rows[:_SCORE]]
-
-    @unrolled
-    def struck(self) -> Vector:
-        return splat(-math.inf, FLOAT32, self.lanes)
-
-    @unrolled
-    def highest(self, scores: Vector) -> Vector:
+    def highest_lane(self, scores: Vector) -> Vector:
         return scores.fold(Vector.at_least)
 
+    @unrolled
+    def live(self, rows: list[Pointer]) -> Pointer:
+        return rows[_LIVE]
 
-def _overlaps(a: list[Vector], b: list[Vector]) -> Vector:
-    """Intersection over union of boxes that are each (top, left, bottom, right)."""
-    height, width = ((a[i + 2].at_most(b[i + 2]) - a[i].at_least(b[i])).at_least(0) for i in (0, 1))
-    areas = [(bottom - top) * (right - left) for top, left, bottom, right in (a, b)]
-    shared = height * width
-    return select(shared > 0, shared / (areas[0] + areas[1] - shared), splat(0, FLOAT32))
+    @unrolled
+    def tops(self, rows: list[Pointer]) -> Pointer:
+        return rows[_TOPS]
+
+    @unrolled
+    def struck(self, lanes: int) -> Vector:
+        return splat(-math.inf, FLOAT32, lanes)

@@ -68,10 +68,13 @@ def suppression(layer: NonMaxSuppression, site: Site) -> list[Call]:
         decay=FLOAT32.type(-0.5 / layer.sigma if kernel.soft else 0),
         classes=classes,
         count=count,
+        blocks=kernel.blocks(count),
         limit=layer.limit,
         picked=picked.place,
         picked_scores=picked_scores.place,
         counts=counts.place,
     )
-    time = 2 * batch * classes * count  # a guess: it depends on how many boxes score enough
-    return [Call(kernel, arguments, batch * classes, time, scratch=kernel.scratch_bytes(count))]
+    # A guess: it depends on how many boxes score enough.
+    time = batch * classes * (count / 2 + 100 * layer.limit)
+    scratch = FLOAT32.itemsize * sum(kernel.row_lengths(kernel.blocks(count), layer.limit))
+    return [Call(kernel, arguments, batch * classes, time, scratch=scratch)]

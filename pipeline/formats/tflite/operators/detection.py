@@ -78,9 +78,11 @@ def detection_post_process(
         f"expected one image's boxes and {num_classes} classes' scores, with or without the "
         f"background's; got {encodings.shape} and {scores.shape}",
     )
-    scales = np.array([[y_scale], [x_scale], [h_scale], [w_scale]], FLOAT32)
-    coordinates = ops.transpose(ops.sliced(ops.squeeze(encodings, 0), {1: slice(4)}))
-    boxes = _decoded(real(coordinates, call.inputs[0]) / scales, real(anchors, call.inputs[2]))
+    scales = np.repeat(np.array([y_scale, x_scale, h_scale, w_scale], FLOAT32), scores.shape[1])
+    coordinates = _planes(ops.sliced(ops.squeeze(encodings, 0), {1: slice(4)}))
+    boxes = _decoded(
+        real(coordinates, call.inputs[0]) / scales, _planes(real(anchors, call.inputs[2]))
+    )
     scores = ops.sliced(ops.squeeze(scores, 0), {1: slice(-num_classes, None)})
 
     def suppress(stored_scores: Tensor, limit: int) -> ops.Picks:
@@ -115,12 +117,17 @@ def detection_post_process(
     return [listed(found), listed(classes), listed(best), count]
 
 
+def _planes(rows: Tensor) -> Tensor:
+    """Each column in turn, along one axis, so that arithmetic on them fills whole vectors."""
+    return ops.reshape(ops.transpose(rows), [-1])
+
+
 def _decoded(encodings: Tensor, anchors: Tensor) -> Tensor:
-    """Corners [n, 4] from encodings [4, n] and anchors [n, 4], both as (y, x, height, width)."""
+    """Corners [n, 4] from planes of y, x, height and width."""
     shifts, growths = ops.split(encodings, 2)
-    centres, sizes = ops.split(ops.transpose(anchors), 2)
+    centres, sizes = ops.split(anchors, 2)
     middles, halves = shifts * sizes + centres, ops.exp(growths) * (sizes * 0.5)
-    return ops.transpose(ops.concat([middles - halves, middles + halves]))
+    return ops.transpose(ops.reshape(ops.concat([middles - halves, middles + halves]), (4, -1)))
 
 
 def _best_of_all_classes(picks: ops.Picks, limit: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
