@@ -1,6 +1,6 @@
 """Operators that run subgraphs. Each is replaced by the operations of the subgraph that runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -50,7 +50,18 @@ class Caller:
 
     def between(self, inputs: Sequence[str], outputs: Sequence[str], suffix: str = "") -> Operation:
         bound = replace(self, inputs=tuple(inputs), outputs=tuple(outputs), suffix=suffix)
-        return Operation(self.kind, self.origin, bound.inputs, bound.outputs, bound)
+        inner = tuple(bound._inner_names())
+        return Operation(self.kind, self.origin, bound.inputs, bound.outputs, bound, inner)
+
+    def _inner_names(self) -> Iterator[str]:
+        """Of a loop, the first iteration's."""
+        suffix = self._iteration(0) if self.kind == "WHILE" else self.suffix
+        for body in self.bodies:
+            for operation in body.applied(body.inputs, suffix)[0]:
+                yield from (*operation.inner_names, *operation.outputs)
+
+    def _iteration(self, done: int) -> str:
+        return f"{self.suffix}[{done}]"
 
     def __call__(self, *inputs: Tensor) -> Inline:
         if self.kind == "WHILE":
@@ -64,7 +75,7 @@ class Caller:
         return Inline([*operations, passing_on(self.kind, self.origin, results, self.outputs)])
 
     def _test(self, carried: Sequence[str], done: int) -> list[Operation]:
-        operations, results = self.bodies[0].applied(carried, f"{self.suffix}[{done}]")
+        operations, results = self.bodies[0].applied(carried, self._iteration(done))
         decide = partial(self._continue, carried, done)
         reads = (results[0], *carried)
         return [*operations, Operation(self.kind, self.origin, reads, self.outputs, decide)]
@@ -76,7 +87,7 @@ class Caller:
             return values
         if done == MOST_ITERATIONS:
             raise UnsupportedError(f"loops are unrolled, to at most {MOST_ITERATIONS} iterations")
-        operations, results = self.bodies[1].applied(carried, f"{self.suffix}[{done}]")
+        operations, results = self.bodies[1].applied(carried, self._iteration(done))
         return Inline([*operations, *self._test(results, done + 1)])
 
 

@@ -3,18 +3,29 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from memory import Array, Shape
+from memory.dtypes import FLOAT32
 from pipeline.graph.ops.reductions import mean, reduce
-from pipeline.graph.ops.shaping import broadcast_to, expand_dims, flip, pad, reshape, transpose
+from pipeline.graph.ops.shaping import (
+    broadcast_to,
+    expand_dims,
+    flip,
+    pad,
+    reshape,
+    sliced,
+    take,
+    transpose,
+)
 from workloads.layers import Convolution, Pool, Window
 from workloads.layers.base import require
-from workloads.nodes import Operand, Tensor, apply, as_tensor
+from workloads.nodes import Operand, Tensor, apply, as_tensor, constant
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["valid", "same", "same_lower"] | int | Sequence[PerAxis]
@@ -70,7 +81,24 @@ def conv(
     require(weights.ndim == x.ndim, f"expected weights of rank {x.ndim}, got {weights.shape}")
     layer = Convolution(window(x, weights.shape[1:-1], stride, dilation, padding), groups)
     offsets = np.zeros(weights.shape[0]) if bias is None else bias
-    return apply(layer, x, weights, as_tensor(offsets, x.dtype))
+    return _in_planes(layer, x, weights, as_tensor(offsets, x.dtype))
+
+
+def _in_planes(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """A window of more than two axes is the sum of its planes, which kernels can slide."""
+    whole = layer.window
+    if whole.ndim <= 2 or x.dtype != FLOAT32:
+        return apply(layer, x, weights, bias)
+    (output,), axis = layer.infer([x.info, weights.info, bias.info]), x.ndim - 1 - whole.ndim
+    x = pad(x, [whole.padding[0] if a == axis else (0, 0) for a in range(x.ndim)])
+    plane = replace(layer, window=Window(*(part[1:] for part in astuple(whole))))
+    step, sums = whole.strides[0], []
+    for tap in range(whole.size[0]):
+        first = tap * whole.dilations[0]
+        seen = sliced(x, {axis: slice(first, first + output.shape[axis] * step, step)})
+        offsets = constant(np.zeros(bias.shape), bias.dtype) if tap else bias
+        sums.append(_in_planes(plane, seen, take(weights, tap, 1), offsets))
+    return functools.reduce(operator.add, sums)
 
 
 def conv_transpose(

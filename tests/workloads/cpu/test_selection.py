@@ -12,7 +12,10 @@ from workloads.cpu.simd.targets import runnable_targets
 LENGTHS = (1, 3, 16, 17, 131)
 
 
-@pytest.fixture(autouse=True, params=["best", "avx2", "generic"])
+@pytest.fixture(
+    autouse=True,
+    params=["best", *(pytest.param(name, marks=pytest.mark.slow) for name in ("avx2", "generic"))],
+)
 def target(request, monkeypatch):
     """One target of each vector width."""
     names = [target.name for target in runnable_targets()]

@@ -137,7 +137,7 @@ def _standardised(x: Tensor) -> Tensor:
     mean = ops.reduce("sum", x, -1, keepdims=True) * 2**10 / count
     squares = ops.reduce("sum", x * x, -1, keepdims=True) * (2**20 // count)
     deviation = ops.sqrt(ops.maximum((squares - mean * mean) / 2**20, 1).astype(FLOAT32))
-    return ops.quantize((x * 2**10 - mean).astype(FLOAT32), deviation, 0, INT32)
+    return ops.elementwise("rint", (x * 2**10 - mean).astype(FLOAT32) / deviation).astype(INT32)
 
 
 def _narrowed(x: Tensor, factor: np.float32, info: TensorInfo) -> Tensor:

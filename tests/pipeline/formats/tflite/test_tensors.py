@@ -1,0 +1,113 @@
+"""The ways in which a file may store its weights."""
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline.formats.tflite import read_tflite
+from tests.support.tflite_cases import Draw
+from tests.support.tflite_models import (
+    Graph,
+    LiteRT,
+    Op,
+    Tensor,
+    assert_agrees,
+    assert_runs_as_in_litert,
+    model_bytes,
+    result,
+    run,
+    table,
+)
+
+X = Draw("float32", 0).tensor((3, 16))
+INT4 = 17
+
+
+def dense(x, weights, bias=None, output=None):
+    return Op("FULLY_CONNECTED", [x, weights, bias], output or result(), "FullyConnected")
+
+
+def test_weights_are_views_of_the_file():
+    data = model_bytes(Graph(dense(X, np.ones((4, 16), np.float32))))
+    (weights,) = read_tflite(data).constants.values()
+    assert np.shares_memory(weights, np.frombuffer(data, np.uint8))
+
+
+@pytest.mark.parametrize("offset", [4096, 4099])
+def test_weights_may_follow_the_flatbuffer_at_any_alignment(offset):
+    weights = Draw("float32", 1).weights((4, 16))
+    graph = Graph(dense(X, weights.like(weights.array).having(buffer=1)), inputs=[X])
+    buffer = table("Buffer", offset=offset, size=weights.array.nbytes)
+    data = model_bytes(graph, buffers=[buffer]).ljust(offset, b"\0") + weights.array.tobytes()
+    assert_agrees(run(pipeline.load(data), X.array)[0], X.array @ weights.array.T)
+
+
+def test_float16_weights():
+    widened = result(shape=(4, 16))
+    widen = Op("DEQUANTIZE", [Draw("float16", 1).weights((4, 16))], widened)
+    assert_runs_as_in_litert(Graph(widen, dense(X, widened)), backend="cpu")
+
+
+@pytest.mark.parametrize("declared", [np.int8, np.uint8])
+def test_dynamic_range_weights(declared):
+    """LiteRT also rounds the input to 8 bits. These inputs lose nothing by that."""
+    whole = np.rint(X.array * 30)
+    whole[:, 0] = 127
+    stored = Draw("int8", 1).weights((4, 16)).array.view(declared)
+    weights = Tensor(stored, 0.01, is_constant=True)
+    assert_runs_as_in_litert(Graph(dense(Tensor(whole), weights, [1.0, 2, 3, 4])), backend="cpu")
+
+
+def test_four_bit_weights():
+    draw = Draw("int8", 1)
+    packed = Tensor(draw.rng.integers(0, 256, 32, np.uint8), 0.1, is_constant=True)
+    weights = packed.having(type=INT4, shape=[4, 16])
+    assert_runs_as_in_litert(Graph(dense(draw.tensor((3, 16)), weights, None, draw.result(-9, 9))))
+
+
+def test_a_bias_is_in_the_units_of_its_sum_whatever_it_declares():
+    x, weights = Tensor(np.int8([[1, 2]]), 0.5), Tensor(np.int8([[3, 4]]), 0.5, is_constant=True)
+    data = model_bytes(Graph(dense(x, weights, [100], result(np.int8, 0.25))))
+    assert run(pipeline.load(data), x.array)[0] == 111
+
+
+@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2)])
+@pytest.mark.parametrize(("index_type", "code"), [("Int32", 1), ("Uint16", 2), ("Uint8", 3)])
+def test_sparse_weights(block, index_type, code):
+    draw = Draw("float32", 2)
+    kept = draw.flags((4 // block[0], 16 // block[1])).array
+    blocks = draw.weights((kept.sum(), *block))
+
+    def level(**fields):
+        return table("DimensionMetadata", **fields)
+
+    compressed = level(
+        format=1,
+        arraySegmentsType=code,
+        arraySegments=table(index_type + "Vector", values=[0, *np.cumsum(kept.sum(1))]),
+        arrayIndicesType=code,
+        arrayIndices=table(index_type + "Vector", values=list(np.nonzero(kept)[1])),
+    )
+    cut = [axis for axis in (0, 1) if block[axis] > 1]
+    sparsity = table(
+        "SparsityParameters",
+        traversalOrder=list(range(2 + len(cut))),
+        blockMap=cut,
+        dimMetadata=[
+            level(denseSize=len(kept)),
+            compressed,
+            *(level(denseSize=block[a]) for a in cut),
+        ],
+    )
+    weights = result(shape=(4, 16))
+    densify = Op("DENSIFY", [blocks.having(shape=[4, 16], sparsity=sparsity)], weights)
+    assert_runs_as_in_litert(Graph(densify, dense(X, weights)))
+
+
+def test_a_free_batch_runs_as_after_resizing():
+    x = X.like(X.array[:1]).having(shapeSignature=[-1, 16])
+    data = model_bytes(Graph(dense(x, Draw("float32", 1).weights((4, 16)))))
+    model, peer = pipeline.load(data), LiteRT(data)
+    assert model.inputs["t0"].shape == (-1, 16)
+    for batch in (3, 1, 2):
+        assert_agrees(run(model, X.array[:batch])[0], peer.run(X.array[:batch])[0])

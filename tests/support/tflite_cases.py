@@ -1,0 +1,118 @@
+"""Seeded random tensors for single-operator TFLite models, and the test that each one gets."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from tests.support.tflite_models import Graph, Tensor, assert_runs_as_in_litert, result
+
+FLOAT = ("float32",)
+EIGHT_BIT = ("float32", "uint8", "int8")
+SIGNED = ("float32", "int8", "int16")
+ALL = ("float32", "uint8", "int8", "int16")
+
+SEEDS = {"reference": 6, "cpu": 2}
+
+
+class Draw:
+    """Random choices, and tensors of one type. Those of 8 and 16 bits are quantised."""
+
+    def __init__(self, dtype, seed):
+        self.dtype, self.rng = np.dtype(dtype), np.random.default_rng(seed)
+        self.quantised = self.dtype.kind in "iu" and self.dtype.itemsize <= 2
+
+    def int(self, low, high):
+        """Both ends are included."""
+        return int(self.rng.integers(low, high + 1))
+
+    def flag(self):
+        return bool(self.int(0, 1))
+
+    def choice(self, *options):
+        return options[self.int(0, len(options) - 1)]
+
+    def shape(self, rank=None, least=1, most=5):
+        return tuple(self.int(least, most) for _ in range(self.int(1, 4) if rank is None else rank))
+
+    def axis(self, rank):
+        return self.int(-rank, rank - 1)
+
+    def indices(self, shape, extents):
+        return Tensor(np.asarray(self.rng.integers(0, extents, shape), np.int32))
+
+    def flags(self, shape):
+        return Tensor(np.asarray(self.rng.random(shape) < 0.5))
+
+    def result(self, low=-4.0, high=4.0):
+        """An output whose quantisation, if any, roughly spans this range."""
+        if not self.quantised:
+            return result(self.dtype)
+        low, high = (end * self.rng.uniform(0.8, 1.2) for end in (min(low, 0), max(high, 0)))
+        if self.dtype == np.int16:
+            return result(self.dtype, max(-low, high) / 32767)
+        scale = (high - low) / 255
+        return result(self.dtype, scale, np.iinfo(self.dtype).min + round(-low / scale))
+
+    def tensor(self, shape, low=-4.0, high=4.0, like=None):
+        """An input with values in this range."""
+        if self.dtype == bool:
+            return self.flags(shape)
+        made, values = like or self.result(low, high), self.rng.uniform(low, high, shape)
+        if self.quantised:
+            limits = np.iinfo(self.dtype)
+            values = np.clip(np.rint(values / made.scale) + made.zero_point, limits.min, limits.max)
+        return made.like(values)
+
+    def weights(self, shape, axis=0):
+        """Constants of about unit size: asymmetric for uint8, and else mostly per channel."""
+        if self.dtype.kind != "i":
+            return self.tensor(shape, -1, 1).fixed()
+        scales = self.rng.uniform(0.5, 1, shape[axis] if self.int(0, 3) else 1) / 127
+        return Tensor(self.rng.integers(-127, 128, shape, np.int8), scales, 0, axis, True)
+
+    def bias(self, count, x, weights):
+        values = self.rng.uniform(-1, 1, count)
+        if not self.quantised:
+            return values.astype(np.float32)
+        scale = x.scale * weights.scale
+        wide = np.int64 if self.dtype == np.int16 else np.int32
+        return Tensor((values / scale).astype(wide), scale, is_constant=True)
+
+
+class Cases:
+    """Functions from a `Draw` to an operator. Each is tried for every kind and type it lists."""
+
+    def __init__(self):
+        self.listed = []
+
+    def __call__(self, kinds, dtypes=FLOAT, **keywords):
+        def register(function):
+            self.listed += [(function, k, t, keywords) for k in kinds.split() for t in dtypes]
+            return function
+
+        return register
+
+    def test(self, quick=""):
+        """On `cpu` each draw may cost a compilation, so all but the `quick` KIND-types are slow."""
+        assert set(quick.split()) <= {f"{kind}-{dtype}" for _, kind, dtype, _ in self.listed}
+        parameters = [
+            pytest.param(
+                *(function, kind, dtype, keywords, backend),
+                id=f"{function.__name__}-{kind}-{dtype}-{backend}",
+                marks=[pytest.mark.slow]
+                * (backend == "cpu" and f"{kind}-{dtype}" not in quick.split()),
+            )
+            for function, kind, dtype, keywords in self.listed
+            for backend in SEEDS
+            if (backend, dtype) != ("cpu", "float16")  # it has no kernels for those activations
+        ]
+
+        @pytest.mark.parametrize(("function", "kind", "dtype", "keywords", "backend"), parameters)
+        def test(function, kind, dtype, keywords, backend):
+            for seed in range(SEEDS[backend]):
+                made = function(Draw(dtype, [seed, zlib.crc32(kind.encode())]), kind)
+                graph = made if isinstance(made, Graph) else Graph(made)
+                assert_runs_as_in_litert(graph, backend=backend, **keywords)
+
+        return test
