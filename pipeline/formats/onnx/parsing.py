@@ -29,7 +29,7 @@ def parse(data: bytes) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]
                 else:
                     model.graph.initializer.add().MergeFromString(rest)
     except DecodeError as error:
-        raise ModelError(f"not an ONNX model, or a damaged one: {error}") from None
+        raise ModelError(f"not a TFLite or ONNX model, or a damaged one: {error}") from None
     return model, weights
 
 

@@ -43,7 +43,7 @@ def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program
     """The program of an ONNX model, whose external data may lie only under `folder`."""
     model, weights = (source, []) if isinstance(source, ModelProto) else parse(source)
     if not model.graph.output:
-        raise ModelError("expected an ONNX model with a graph that has outputs")
+        raise ModelError("expected a TFLite model, or an ONNX one whose graph has outputs")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
     reader = Reader(opset_versions(model.opset_import), folder, functions)
     body = reader.graph(model.graph, weights)

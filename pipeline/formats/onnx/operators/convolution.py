@@ -7,6 +7,7 @@ from pipeline.formats.onnx.operators.common import (
     channels_last,
     in_float32,
     ints,
+    plus,
 )
 from pipeline.formats.onnx.operators.windows import AutoPad, pad_pairs, placement, tap_positions
 from pipeline.formats.onnx.registry import operator
@@ -19,6 +20,11 @@ from workloads.nodes import Tensor
 def require_kernel(weights: Tensor, kernel_shape: Ints) -> None:
     fits = kernel_shape in ((), weights.shape[2:])
     require(fits, f"kernel_shape is {kernel_shape}, but the weights are {weights.shape}")
+
+
+def _packed_or_later(bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Kernels pack a bias with the weights, so one that the run computes is added afterwards."""
+    return (None, bias) if bias and not bias.is_constant else (bias, None)
 
 
 @operator("Conv")
@@ -37,8 +43,9 @@ def conv(
 ) -> Tensor:
     require_kernel(weights, kernel_shape)
     placed = placement(x.ndim - 2, auto_pad, pads, strides, dilations)
-    y = ops.conv(channels_last(x), channels_last(weights), bias, groups=group, **placed)
-    return channels_first(y)
+    packed, later = _packed_or_later(bias)
+    y = ops.conv(channels_last(x), channels_last(weights), packed, groups=group, **placed)
+    return channels_first(plus(y, later))
 
 
 @operator("ConvTranspose")
@@ -78,16 +85,17 @@ def conv_transpose(
             before = max(total + (auto_pad != "SAME_UPPER"), 0) // 2
             after = total - before
         padding.append((before, after - extra))
+    packed, later = _packed_or_later(bias)
     y = ops.conv_transpose(
         x,
         filters,
-        bias,
+        packed,
         stride=full.strides,
         padding=padding,
         dilation=full.dilations,
         groups=group,
     )
-    return channels_first(y)
+    return channels_first(plus(y, later))
 
 
 @operator("Col2Im", 18)

@@ -35,7 +35,7 @@ def gemm(
     if not is_float(x.dtype) and (alpha % 1 or beta % 1):
         product = ops.linear(x, weights).astype(FLOAT64)
         return plus(product * alpha, c and c.astype(FLOAT64) * beta).astype(x.dtype)
-    if c and alpha == 1 and c.shape == (1,) * (c.ndim - 1) + weights.shape[:1]:
+    if c and c.is_constant and alpha == 1 and c.shape == (1,) * (c.ndim - 1) + weights.shape[:1]:
         return ops.linear(x, weights, ops.reshape(times(c, beta), [-1]))
     return plus(times(ops.linear(x, weights), alpha), c and times(c, beta))
 

@@ -26,6 +26,14 @@ def _on_floats(reduction: Reduction) -> Reduction:
     return reduce
 
 
+def _extreme(which: Literal["max", "min"]) -> Reduction:
+    def reduce(x: Tensor, axes: Ints) -> Tensor:
+        numbers = x.astype(np.uint8) if x.dtype == bool else x
+        return ops.reduce(which, numbers, axes, keepdims=True).astype(x.dtype)
+
+    return reduce
+
+
 def _log_sum_exp(x: Tensor, axes: Ints) -> Tensor:
     largest = ops.reduce("max", x, axes, keepdims=True)
     shift = ops.where(abs(largest) < np.inf, largest, 0)
@@ -56,8 +64,8 @@ def _register_reduction(name: str, reduction: Reduction, axes_input_since: int =
 
 _register_reduction("ReduceSum", summed, axes_input_since=13)
 _register_reduction("ReduceMean", lambda x, axes: ops.mean(x, axes, keepdims=True))
-_register_reduction("ReduceMax", lambda x, axes: ops.reduce("max", x, axes, keepdims=True))
-_register_reduction("ReduceMin", lambda x, axes: ops.reduce("min", x, axes, keepdims=True))
+_register_reduction("ReduceMax", _extreme("max"))
+_register_reduction("ReduceMin", _extreme("min"))
 _register_reduction("ReduceProd", lambda x, axes: ops.reduce("prod", x, axes, keepdims=True))
 _register_reduction("ReduceSumSquare", lambda x, axes: summed(x * x, axes))
 _register_reduction("ReduceL1", lambda x, axes: summed(abs(x), axes))

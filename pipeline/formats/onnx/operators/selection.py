@@ -71,7 +71,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> list[T
     for column in reversed(range(rows.shape[1])):
         order = ops.take(order, _ascending(ops.take(ops.take(rows, column, 1), order)))
     later, earlier = (ops.take(rows, ops.sliced(order, {0: s})) for s in (np.s_[1:], np.s_[:-1]))
-    is_new = ops.concat([[True], ops.reduce("max", ~ops.equal(later, earlier), 1)])
+    differences = ops.reduce("sum", (~ops.equal(later, earlier)).astype(INT64), 1)
+    is_new = ops.concat([[True], differences > 0])
     firsts, count = ops.compress(order, is_new)
     inverse = ops.take(ops.cumsum(is_new.astype(INT64)) - 1, _ascending(order))
     if not sorted:
