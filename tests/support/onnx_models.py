@@ -12,7 +12,18 @@ import pipeline
 
 MICROSOFT = "com.microsoft"
 REFERENCE = ["reference"]
+CPU = ["cpu"]
 DEFAULT = ["cpu", "reference"]
+BYTE_PRODUCTS = (
+    "QLinearConv",
+    "QLinearMatMul",
+    "QGemm",
+    "MatMulInteger",
+    "MatMulIntegerToFloat",
+    "DynamicQuantizeMatMul",
+    "DynamicQuantizeLSTM",
+    "QAttention",
+)
 
 
 class Fed(NamedTuple):
@@ -31,18 +42,24 @@ def single_node(kind, *inputs, opset=22, domain="", outputs=1, **attributes):
     names = ["" if value is None else f"in{i}" for i, value in enumerate(inputs)]
     results = [f"out{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
     given = {name: value for name, value in zip(names, inputs, strict=True) if name}
+    node = helper.make_node(kind, names, results, domain=domain, **attributes)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    return model_of([node], given, filter(None, results), opsets)
+
+
+def model_of(nodes, given, outputs, opsets):
+    """A case whose `given` tensors are each `Fed` or an initializer."""
     feeds = {name: np.asarray(value.array) for name, value in given.items() if type(value) is Fed}
     graph = helper.make_graph(
-        [helper.make_node(kind, names, results, domain=domain, **attributes)],
-        kind,
+        nodes,
+        "test",
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in feeds.items()
         ],
-        [helper.make_empty_tensor_value_info(name) for name in results if name],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(np.asarray(x), n) for n, x in given.items() if n not in feeds],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
     return Case(helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds)
 
 
@@ -51,14 +68,39 @@ def parsed(text, opset=18):
     return parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n{text}')
 
 
-def run_onnxruntime(source, feeds):
-    """The peer's outputs for a model or a path, node by node as the file has them."""
+def between_qdq_pairs(case, inputs, output):
+    """A single node's case, with some of its inputs and its output quantised.
+
+    `inputs` gives each one's (integers, scale, zero point, axis) by position. `output` is the
+    (scale, zero point) of the result.
+    """
+    (node,), opsets = case.model.graph.node, case.model.opset_import
+    given = {t.name: numpy_helper.to_array(t) for t in case.model.graph.initializer}
+    given |= {name: Fed(x) for name, x in case.feeds.items()}
+    nodes = []
+    for position, (integers, scale, zero_point, axis) in inputs.items():
+        real = node.input[position]
+        stored = Fed(integers) if type(given.pop(real)) is Fed else integers
+        parts = {f"{real}_stored": stored, f"{real}_scale": scale, f"{real}_zero": zero_point}
+        nodes.append(helper.make_node("DequantizeLinear", list(parts), [real], axis=axis))
+        given |= parts
+    given["y_scale"], given["y_zero"] = output
+    nodes += [node, helper.make_node("QuantizeLinear", [*node.output, "y_scale", "y_zero"], ["y"])]
+    return model_of(nodes, given, ["y"], opsets)
+
+
+def run_onnxruntime(model, feeds):
+    """The peer's outputs, node by node as the model has them."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    is_signed = any(np.asarray(x).dtype == np.int8 for x in feeds.values())
+    if any(node.op_type in BYTE_PRODUCTS for node in model.graph.node) and not is_signed:
+        # Without VNNI its products of bytes saturate, unless an optimiser makes both unsigned.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    model = source.SerializeToString() if hasattr(source, "graph") else source
-    return onnxruntime.InferenceSession(model, options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def run(source, feeds, backends=REFERENCE):
@@ -125,8 +167,12 @@ class Draw:
         return window, [(n - 1) * gap + self.int(1, 8) for n, gap in zip(size, gaps, strict=True)]
 
 
-def sweep(on_reference, on_kernels):
-    """Runs a test with a `draw` for each seed. Kernels get fewer, since each one is compiled."""
+def sweep(seeds, on_kernels=0, *, backends=CPU):
+    """Runs a test with a `draw` for each seed, on `reference`.
+
+    Kernels have to be compiled, so only the first `on_kernels` seeds run on `backends` too,
+    and the rest of the first half among the slow tests.
+    """
 
     def decorate(test):
         def seeded(seed, backends, **parameters):
@@ -134,10 +180,10 @@ def sweep(on_reference, on_kernels):
 
         own = list(inspect.signature(test).parameters.values())
         seeded.__signature__ = inspect.Signature([own[0].replace(name="seed"), *own[1:]])
-        runs = [
-            pytest.param(seed, DEFAULT if seed < on_kernels else REFERENCE, id=f"seed{seed}")
-            for seed in range(on_reference)
-        ]
+        runs = [pytest.param(seed, REFERENCE, id=f"reference{seed}") for seed in range(seeds)]
+        for seed in range(max(on_kernels, -(-seeds // 2))):
+            marks = [pytest.mark.slow] * (seed >= on_kernels)
+            runs.append(pytest.param(seed, backends, id=f"cpu{seed}", marks=marks))
         return pytest.mark.parametrize(("seed", "backends"), runs)(seeded)
 
     return decorate

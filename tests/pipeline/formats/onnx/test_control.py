@@ -5,7 +5,7 @@ import pytest
 
 import pipeline
 from pipeline.errors import ModelError
-from tests.support.onnx_models import DEFAULT, REFERENCE, Case, assert_agrees, parsed, run
+from tests.support.onnx_models import CPU, REFERENCE, Case, assert_agrees, parsed, run
 from workloads.errors import UnsupportedError
 
 X = np.float32([[1, -2, 3], [0.5, 4, -1]])
@@ -27,7 +27,7 @@ def test_a_branch_can_depend_on_data_and_read_outer_tensors(x):
                 },
                 else_branch = b () => (float[?, ?] t) <float k = {3}> { t = Mul(x, k) }>
         }""")
-    assert_agrees(Case(model, {"x": x}), DEFAULT)
+    assert_agrees(Case(model, {"x": x}), CPU)
 
 
 def test_only_the_branch_taken_has_to_fit():

@@ -10,7 +10,7 @@ from tests.support.onnx_models import MICROSOFT, Fed, assert_agrees, single_node
 contributed = functools.partial(single_node, domain=MICROSOFT)
 
 
-@sweep(1, 1)
+@sweep(1)
 def test_gelus(draw, backends):
     x, bias = Fed(draw.floats(2, 3, 20)), draw.floats(20)
     for case in (
@@ -32,7 +32,7 @@ def test_gelus(draw, backends):
         ("HardSigmoid", [0.3, 0.4]),
     ],
 )
-@sweep(2, 0)
+@sweep(2)
 def test_fused_conv_and_gemm(draw, backends, activation, parameters):
     residual = draw.choice(None, Fed(draw.floats(1, 4, 5, 5)))
     inputs = Fed(draw.floats(1, 3, 5, 5)), draw.floats(4, 3, 3, 3), draw.floats(4), residual
@@ -45,14 +45,14 @@ def test_fused_conv_and_gemm(draw, backends, activation, parameters):
         assert_agrees(case, backends)
 
 
-@sweep(8, 1)
+@sweep(8)
 def test_fused_matmul(draw, backends):
     flags = {name: draw.int(0, 1) for name in ("transA", "transB", "transBatchA", "transBatchB")}
     a, b = map(Fed, draw.floats(2, 3, 3, 3, 3))
     assert_agrees(contributed("FusedMatMul", a, b, alpha=0.25, **flags), backends)
 
 
-@sweep(2, 1)
+@sweep(2)
 def test_skip_normalisation(draw, backends):
     (x, skip), (scale, shift, bias) = map(Fed, draw.floats(2, 2, 3, 16)), draw.floats(3, 16)
     outputs = ["y", "", "", "sum"]
@@ -69,7 +69,7 @@ def padding_mask(draw, batch, length):
     return np.int32(np.arange(length) < np.array(draw.ints(batch, 1, length))[:, None])
 
 
-@sweep(4, 1)
+@sweep(4)
 def test_embed_layer_normalization(draw, backends):
     tokens, segments, places = (
         Fed(np.int32(draw.ints(10, 0, n)).reshape(2, 5)) for n in (19, 1, 7)
@@ -87,7 +87,7 @@ def attention_mask(draw, batch, length):
     return draw.choice(None, *map(Fed, (flags, flags.sum(1, np.int32), ends_and_starts, square)))
 
 
-@sweep(12, 1)
+@sweep(12)
 def test_attention(draw, backends):
     sizes = draw.choice([12, 12, 12], [6, 6, 9])
     x, weights, bias = (
@@ -100,7 +100,7 @@ def test_attention(draw, backends):
     assert_agrees(contributed("Attention", x, weights, bias, *optional, **attributes), backends)
 
 
-@sweep(3, 0)
+@sweep(3)
 def test_causal_attention_with_a_past(draw, backends):
     inputs = Fed(draw.floats(2, draw.int(1, 3), 12)), draw.floats(12, 36) / 3, draw.floats(36)
     past = Fed(draw.floats(2, 2, 3, 6, 4))
@@ -108,15 +108,15 @@ def test_causal_attention_with_a_past(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(4, 1)
+@sweep(4)
 def test_quantised_attention(draw, backends):
-    x, weights = Fed(draw.integers(np.uint8, 2, 5, 12)), draw.integers(np.int8, 12, 36) // 2
+    x, weights = Fed(draw.integers(np.uint8, 2, 5, 12)), draw.integers(np.int8, 12, 36)
     scales = Fed(np.float32(0.01)), draw.between(0.005, 0.01, *draw.choice((), (36,)))
     inputs = x, weights, draw.floats(36), *scales, attention_mask(draw, 2, 5), Fed(np.uint8(120))
     assert_agrees(contributed("QAttention", *inputs, num_heads=3), backends)
 
 
-@sweep(6, 1)
+@sweep(6)
 def test_multi_head_attention(draw, backends):
     parts = Fed(draw.floats(2, 4, 12)), Fed(draw.floats(2, 5, 12)), Fed(draw.floats(2, 5, 6))
     optional = draw.choice(None, draw.floats(30)), draw.choice(None, Fed(padding_mask(draw, 2, 5)))

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 import pipeline
 from memory import Quantization
 from tests.support.onnx_models import (
-    DEFAULT,
+    CPU,
     MICROSOFT,
     Case,
     Fed,
@@ -17,6 +17,7 @@ from tests.support.onnx_models import (
     single_node,
     sweep,
 )
+from workloads.cpu.simd.targets import runnable_targets
 
 
 def parameters(draw, dtype, scale=0.02):
@@ -27,16 +28,12 @@ def activation(draw, dtype, *shape):
     return Fed(draw.integers(dtype, *shape)), *parameters(draw, dtype)
 
 
-def weights(draw, dtype, shape, channels):
-    """Signed ones keep to 7 bits, since without VNNI the peer's products saturate."""
-    values = draw.integers(dtype, *shape)
+def weights(draw, dtype, shape, channels, x_type=np.uint8):
+    """With signed inputs they keep to 7 bits: there the peer has no cure for its saturation."""
+    values = draw.integers(dtype, *shape) // (2 if x_type == np.int8 else 1)
     count = draw.choice((), (channels,))
     zero_point = np.full(count, 0 if dtype == np.int8 else draw.int(100, 150), dtype)
-    return (
-        values // 2 if dtype == np.int8 else values,
-        draw.between(0.005, 0.02, *count),
-        zero_point,
-    )
+    return values, draw.between(0.005, 0.02, *count), zero_point
 
 
 def types(draw):
@@ -50,16 +47,16 @@ def convolution(draw):
     return (draw.int(1, 2), groups * depth, *extents), shape, window | {"group": groups}
 
 
-@sweep(30, 8)
+@sweep(30, 2)
 def test_qlinear_conv(draw, backends):
     (x_type, w_type), (x_shape, shape, window) = types(draw), convolution(draw)
-    inputs = *activation(draw, x_type, *x_shape), *weights(draw, w_type, shape, shape[0])
+    inputs = *activation(draw, x_type, *x_shape), *weights(draw, w_type, shape, shape[0], x_type)
     bias = draw.choice(None, np.int32(draw.ints(shape[0], -5000, 5000)))
     output = parameters(draw, x_type, 0.03 * np.sqrt(np.prod(shape[1:])))
     assert_agrees(single_node("QLinearConv", *inputs, *output, bias, **window), backends, steps=1)
 
 
-@sweep(16, 4)
+@sweep(16)
 def test_conv_integer(draw, backends):
     x_shape, shape, window = convolution(draw)
     x, w, zero = (
@@ -69,44 +66,49 @@ def test_conv_integer(draw, backends):
     )
     inputs = (
         Fed(x),
-        draw.choice(w, w, Fed(w)),
+        w if backends == CPU else draw.choice(w, Fed(w)),
         draw.choice(None, zero, Fed(zero)),
         draw.integers(np.uint8),
     )
     assert_agrees(single_node("ConvInteger", *inputs, **window), backends)
 
 
-@sweep(12, 3)
+@sweep(12, 1)
 def test_qlinear_matmul(draw, backends):
     (a_type, b_type), (rows, depth, columns) = types(draw), draw.ints(3, 1, 40)
     a = activation(draw, a_type, *draw.choice((), (2,)), rows, depth)
-    b, output = weights(draw, b_type, (depth, columns), columns), parameters(draw, a_type, 0.15)
+    b, output = (
+        weights(draw, b_type, (depth, columns), columns, a_type),
+        parameters(draw, a_type, 0.15),
+    )
     assert_agrees(single_node("QLinearMatMul", *a, *b, *output, opset=13), backends, steps=1)
 
 
-@sweep(12, 3)
+@sweep(12)
 def test_matmul_integer(draw, backends):
     (a_type, b_type), (rows, depth, columns) = types(draw), draw.ints(3, 1, 40)
     a, _, a_zero = activation(draw, a_type, 2, rows, depth)
-    b, _, b_zero = weights(draw, b_type, (depth, columns), columns)
+    b, _, b_zero = weights(draw, b_type, (depth, columns), columns, a_type)
     inputs = a, draw.choice(b, b, Fed(b)), draw.choice(None, a_zero, Fed(a_zero)), b_zero
     assert_agrees(single_node("MatMulInteger", *inputs), backends)
 
 
+@pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
 @pytest.mark.parametrize("weight", [127, -128])
-def test_the_largest_products_add_up_exactly_over_a_long_depth(weight):
+def test_the_largest_products_add_up_exactly_over_a_long_depth(weight, target, monkeypatch):
+    monkeypatch.setenv("PIPELINE_TARGET", target)
     a, b = np.full((3, 4099), 255, np.uint8), np.full((4099, 5), weight, np.int8)
-    (sums,) = run(*single_node("MatMulInteger", Fed(a), b), DEFAULT)
+    (sums,) = run(*single_node("MatMulInteger", Fed(a), b), CPU)
     np.testing.assert_array_equal(sums, np.full((3, 5), 255 * weight * 4099))
 
 
-@sweep(8, 2)
+@sweep(8)
 def test_qgemm(draw, backends):
     (a_type, b_type), (rows, depth, columns) = types(draw), draw.ints(3, 2, 30)
     trans_a, trans_b = draw.ints(2, 0, 1)
     inputs = (
         *activation(draw, a_type, *(rows, depth)[:: -1 if trans_a else 1]),
-        *weights(draw, b_type, (depth, columns)[:: -1 if trans_b else 1], columns),
+        *weights(draw, b_type, (depth, columns)[:: -1 if trans_b else 1], columns, a_type),
         np.int32(draw.ints(columns, -5000, 5000)),
         *draw.choice((), parameters(draw, a_type, 0.15)),
     )
@@ -115,7 +117,7 @@ def test_qgemm(draw, backends):
 
 
 @pytest.mark.parametrize("kind", ["QLinearAdd", "QLinearMul"])
-@sweep(6, 2)
+@sweep(6, 1)
 def test_binary_operators(draw, backends, kind):
     dtype = draw.choice(np.uint8, np.int8)
     a, b = (
@@ -137,14 +139,14 @@ def test_binary_operators(draw, backends, kind):
         ("QLinearAveragePool", {"kernel_shape": [2, 2], "channels_last": 1}),
     ],
 )
-@sweep(3, 1)
+@sweep(3)
 def test_unary_operators(draw, backends, kind, attributes):
     dtype = draw.choice(np.uint8, np.int8)
     inputs = *activation(draw, dtype, 2, 5, 6, 7), *parameters(draw, dtype)
     assert_agrees(single_node(kind, *inputs, domain=MICROSOFT, **attributes), backends, steps=1)
 
 
-@sweep(4, 1)
+@sweep(4)
 def test_qlinear_softmax(draw, backends):
     inputs = *activation(draw, np.uint8, 2, 3, 5), np.float32(1 / 256), np.uint8(0)
     case = single_node("QLinearSoftmax", *inputs, domain=MICROSOFT, axis=1)
@@ -152,7 +154,7 @@ def test_qlinear_softmax(draw, backends):
     assert_agrees(case, backends, steps=1)
 
 
-@sweep(4, 1)
+@sweep(4)
 def test_qlinear_concat_and_where(draw, backends):
     dtype = draw.choice(np.uint8, np.int8)
     parts = *activation(draw, dtype, 2, 3, 5), *activation(draw, dtype, 2, 3, 5)
@@ -163,7 +165,7 @@ def test_qlinear_concat_and_where(draw, backends):
     assert_agrees(chosen, backends, steps=1)
 
 
-@sweep(10, 2)
+@sweep(10)
 def test_quantize_and_dequantize(draw, backends):
     dtype, axis = draw.choice(np.uint8, np.int8, np.int16, np.uint16), draw.int(-3, 2)
     shape = draw.ints(3, 2, 9)
@@ -174,7 +176,7 @@ def test_quantize_and_dequantize(draw, backends):
     assert_agrees(single_node("DequantizeLinear", steps, *given, axis=axis), backends)
 
 
-@sweep(6, 2)
+@sweep(6)
 def test_dynamically_quantised_products(draw, backends):
     rows, depth, columns = draw.ints(3, 2, 40)
     b, b_scale, b_zero = weights(draw, draw.choice(np.uint8, np.int8), (depth, columns), columns)
@@ -186,7 +188,7 @@ def test_dynamically_quantised_products(draw, backends):
     assert_agrees(single_node("MatMulIntegerToFloat", *inputs, domain=MICROSOFT), backends)
 
 
-@sweep(6, 1)
+@sweep(6)
 def test_matmul_n_bits(draw, backends):
     bits, depth, columns = draw.choice(4, 8), draw.choice(32, 40, 96), draw.int(1, 9)
     blocks = -(-depth // 32)
@@ -201,38 +203,20 @@ def test_matmul_n_bits(draw, backends):
     assert_agrees(single_node("MatMulNBits", *inputs, domain=MICROSOFT, **sizes), backends)
 
 
-def qdq_convolution(draw):
-    x, x_scale, x_zero = activation(draw, np.uint8, 1, 6, 9, 9)
-    w, w_scale, w_zero = weights(draw, np.int8, (10, 6, 3, 3), 10)
-    y_scale, y_zero = parameters(draw, np.uint8, 0.1)
-    pads, strides = draw.ints(4, 0, 1), draw.ints(2, 1, 2)
+@sweep(8, 1)
+def test_dynamic_quantisation_as_the_peer_s_quantiser_writes_it(draw, backends):
+    rows, depth, columns = draw.ints(3, 2, 40)
     model = parsed(f"""
-        qdq (uint8[1, 6, 9, 9] x) => (uint8[1, 10, ?, ?] y) {{
-            real = DequantizeLinear(x, x_scale, x_zero)
-            filters = DequantizeLinear<axis = 0>(w, w_scale, w_zero)
-            offsets = DequantizeLinear<axis = 0>(b, b_scale)
-            sums = Conv<pads = {pads}, strides = {strides}>(real, filters, offsets)
-            positive = Relu(sums)
-            y = QuantizeLinear(positive, y_scale, y_zero)
+        dynamic (float[2, {rows}, {depth}] x) => (float[2, {rows}, {columns}] y) {{
+            steps, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(steps, w, zero, w_zero)
+            real = Cast<to = 1>(sums)
+            scales = Mul(scale, w_scale)
+            y = Mul(real, scales)
         }}""")
-    values = {
-        "x_scale": x_scale,
-        "x_zero": x_zero,
-        "y_scale": y_scale,
-        "y_zero": y_zero,
-        "w": w,
-        "w_scale": w_scale,
-        "w_zero": w_zero,
-        "b": np.int32(draw.ints(10, -5000, 5000)),
-        "b_scale": np.asarray(x_scale * w_scale),
-    }
-    model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in values.items())
-    return Case(model, {"x": x.array})
-
-
-@sweep(6, 2)
-def test_convolution_between_qdq_pairs(draw, backends):
-    assert_agrees(qdq_convolution(draw), backends, steps=1)
+    stored = weights(draw, draw.choice(np.uint8, np.int8), (depth, columns), columns)
+    model.graph.initializer.extend(map(numpy_helper.from_array, stored, ("w", "w_scale", "w_zero")))
+    assert_agrees(Case(model, {"x": draw.floats(2, rows, depth)}), backends)
 
 
 def test_inputs_and_outputs_tell_their_quantisation():

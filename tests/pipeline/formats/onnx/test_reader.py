@@ -119,6 +119,14 @@ def test_a_truncated_file_is_refused(rows):
         load(data[: len(data) // 2])
 
 
+@pytest.mark.parametrize(
+    "data", [b"", b"\x89PNG\r\n\x1a\n" + bytes(40), b"version https://git-lfs"]
+)
+def test_a_file_of_another_kind_is_told_both_formats(data):
+    with pytest.raises(ModelError, match=r"TFLite.* ONNX"):
+        load(data)
+
+
 def test_names_that_are_not_text_are_refused():
     data = single_node("Neg", Fed(X)).model.SerializeToString()
     with pytest.raises(ModelError, match="UTF-8"):

@@ -42,9 +42,9 @@ def test_recurrent_layers(draw, backends, kind):
     assert_agrees(single_node(kind, *inputs, outputs=outputs, opset=14, **attributes), backends)
 
 
-@sweep(4, 1)
+@sweep(4)
 def test_dynamically_quantised_lstm(draw, backends):
-    w, r = (draw.integers(np.int8, 2, depth, 16) // 2 for depth in (5, 4))
+    w, r = (draw.integers(np.int8, 2, depth, 16) for depth in (5, 4))
     shape = draw.choice((2,), (2, 16))
     parameters = draw.between(0.005, 0.02, *shape), np.zeros(shape, np.int8)
     inputs = Fed(draw.floats(3, 2, 5)), w, r, draw.floats(2, 32), *[None] * 4, *parameters * 2

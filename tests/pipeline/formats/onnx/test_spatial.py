@@ -3,24 +3,38 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx_models import Fed, assert_agrees, run, run_onnxruntime, single_node, sweep
+from tests.support.onnx_models import (
+    CPU,
+    Fed,
+    assert_agrees,
+    run,
+    run_onnxruntime,
+    single_node,
+    sweep,
+)
 from workloads.errors import UnsupportedError
 
 
-@sweep(30, 8)
+def spatial_axes(draw, backends):
+    """`cpu` leaves volumes to `reference`."""
+    return draw.choice(1, 2, 2, 2 if backends == CPU else 3)
+
+
+@sweep(30, 2)
 def test_conv(draw, backends):
-    window, extents = draw.window(draw.choice(1, 2, 2, 3))
+    window, extents = draw.window(spatial_axes(draw, backends))
     groups, depth, filters = draw.choice(1, 1, 2, 5), draw.choice(1, 3, 8), draw.choice(1, 2, 17)
     x = Fed(draw.floats(draw.int(1, 2), groups * depth, *extents))
     weights = draw.floats(groups * filters, depth, *window["kernel_shape"])
-    bias = draw.choice(None, draw.floats(groups * filters))
-    weights = draw.choice(weights, weights, Fed(weights))
+    bias = draw.floats(groups * filters)
+    bias = draw.choice(None, bias, Fed(bias))
+    weights = weights if backends == CPU else draw.choice(weights, Fed(weights))
     assert_agrees(single_node("Conv", x, weights, bias, group=groups, **window), backends)
 
 
-@sweep(30, 4)
+@sweep(30, 1)
 def test_conv_transpose(draw, backends):
-    window, extents = draw.window(draw.choice(1, 2, 2, 3))
+    window, extents = draw.window(spatial_axes(draw, backends))
     extents = [extent + 3 for extent in extents]
     groups, depth, filters = draw.ints(3, 1, 3)
     x = Fed(draw.floats(draw.int(1, 2), groups * depth, *extents))
@@ -30,33 +44,34 @@ def test_conv_transpose(draw, backends):
         sizes = zip(extents, window["strides"], window["kernel_shape"], strict=True)
         window["output_shape"] = [(n - 1) * step + k - draw.int(0, k - 1) for n, step, k in sizes]
     bias = draw.floats(groups * filters)
+    bias = draw.choice(bias, Fed(bias))
     assert_agrees(single_node("ConvTranspose", x, weights, bias, group=groups, **window), backends)
 
 
-def pool_input(draw, dilated=True):
-    window, extents = draw.window(draw.choice(1, 2, 2, 3), dilated=dilated)
+def pool_input(draw, backends, dilated=True):
+    window, extents = draw.window(spatial_axes(draw, backends), dilated=dilated)
     window["ceil_mode"] = "pads" in window and draw.int(0, 1)
     return Fed(draw.floats(draw.int(1, 2), draw.choice(1, 3, 19), *extents)), window
 
 
-@sweep(24, 3)
+@sweep(24)
 def test_max_pool(draw, backends):
-    x, window = pool_input(draw, dilated=False)
+    x, window = pool_input(draw, backends, dilated=False)
     more = draw.choice({}, {"outputs": 2, "storage_order": draw.int(0, 1)})
     assert_agrees(single_node("MaxPool", x, **window, **more), backends)
 
 
-@sweep(8, 2)
+@sweep(8)
 def test_dilated_max_pool_of_bytes(draw, backends):
     x = Fed(draw.integers(draw.choice(np.int8, np.uint8), 1, 5, 11, 12))
     window = {name: draw.ints(2, 1, 3) for name in ("kernel_shape", "strides", "dilations")}
     assert_agrees(single_node("MaxPool", x, ceil_mode=draw.int(0, 1), **window), backends)
 
 
-@sweep(24, 3)
+@sweep(24)
 def test_average_pool(draw, backends):
     counted = draw.int(0, 1)
-    x, window = pool_input(draw, dilated=not counted)
+    x, window = pool_input(draw, backends, dilated=not counted)
     assert_agrees(single_node("AveragePool", x, count_include_pad=counted, **window), backends)
 
 
@@ -67,13 +82,13 @@ def test_average_pool_refuses_where_the_standard_and_the_peer_disagree():
         run(*single_node("AveragePool", x, count_include_pad=1, **window))
 
 
-@sweep(10, 1)
+@sweep(10)
 def test_lp_pool(draw, backends):
-    x, window = pool_input(draw)
+    x, window = pool_input(draw, backends)
     assert_agrees(single_node("LpPool", x, p=draw.int(1, 3), **window), backends)
 
 
-@sweep(60, 5)
+@sweep(60, 1)
 def test_resize(draw, backends):
     x = Fed(draw.floats(1, 3, *draw.ints(2, 2, 12)))
     mode = draw.choice("nearest", "linear", "cubic")
@@ -96,7 +111,7 @@ def test_resize(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(12, 1)
+@sweep(12)
 def test_resize_of_opset_10(draw, backends):
     x = Fed(draw.floats(1, 2, *draw.ints(2, 4, 12)))
     scales = np.float32([1, 1, *(draw.choice(0.4, 0.75, 1, 1.5, 2) for _ in range(2))])
@@ -104,14 +119,14 @@ def test_resize_of_opset_10(draw, backends):
     assert_agrees(single_node("Resize", x, scales, mode=mode, opset=10), backends)
 
 
-@sweep(6, 1)
+@sweep(6)
 def test_resize_of_bytes(draw, backends):
     x, sizes = Fed(draw.integers(np.uint8, 1, 2, 5, 7)), np.int64([1, 2, *draw.ints(2, 2, 15)])
     case = single_node("Resize", x, None, None, sizes, mode=draw.choice("nearest", "linear"))
     assert_agrees(case, backends, steps=1)
 
 
-@sweep(30, 2)
+@sweep(30, 1)
 def test_grid_sample(draw, backends):
     ndim = draw.choice(2, 2, 3)
     case = single_node(
@@ -126,7 +141,7 @@ def test_grid_sample(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(16, 1)
+@sweep(16)
 def test_roi_align(draw, backends):
     corners = draw.between(-3, 14, 4, 2)
     case = single_node(
@@ -144,7 +159,7 @@ def test_roi_align(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(8, 1)
+@sweep(8)
 def test_deform_conv(draw, backends):
     window, extents = draw.window(2, auto_pad=False)
     groups, offset_groups = draw.ints(2, 1, 2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx_models import Fed, assert_agrees, single_node, sweep
+from tests.support.onnx_models import DEFAULT, Fed, assert_agrees, single_node, sweep
 
 
 def some_tensor(draw, fewest_axes=1):
@@ -15,7 +15,7 @@ def some_axes(draw, x):
     return [int(axis) - draw.choice(0, x.ndim) for axis in chosen]
 
 
-@sweep(16, 4)
+@sweep(16)
 def test_broadcasting(draw, backends):
     a = some_tensor(draw)
     b = draw.floats(*(draw.choice(1, n) for n in a.shape[draw.int(0, a.ndim) :]))
@@ -23,7 +23,7 @@ def test_broadcasting(draw, backends):
     assert_agrees(single_node(kind, Fed(a), draw.choice(b, Fed(b)), opset=16), backends)
 
 
-@sweep(24, 4)
+@sweep(24, 1)
 def test_reductions(draw, backends):
     x, keepdims = some_tensor(draw), draw.int(0, 1)
     kind = "Reduce" + draw.choice("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSumExp")
@@ -32,14 +32,21 @@ def test_reductions(draw, backends):
     assert_agrees(single_node(kind, Fed(x), axes=axes, keepdims=keepdims, opset=11))
 
 
-@sweep(12, 3)
+@pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMin"])
+@sweep(4)
+def test_any_and_all(draw, backends, kind):
+    x = some_tensor(draw) > draw.choice(-1, 1)
+    assert_agrees(single_node(kind, Fed(x), np.int64(some_axes(draw, x)), opset=20), backends)
+
+
+@sweep(12, 1)
 def test_softmax_family(draw, backends):
     x, kind = some_tensor(draw, 2), draw.choice("Softmax", "LogSoftmax", "Hardmax")
     axis = draw.choice(None, some_axes(draw, x)[0])
     assert_agrees(single_node(kind, Fed(x), axis=axis, opset=draw.choice(11, 13)), backends)
 
 
-@sweep(10, 3)
+@sweep(10, 1)
 def test_gemm(draw, backends):
     (rows, depth, columns), (trans_a, trans_b) = draw.ints(3, 1, 40), draw.ints(2, 0, 1)
     a = draw.floats(*(rows, depth)[:: -1 if trans_a else 1])
@@ -63,13 +70,13 @@ def test_gemm(draw, backends):
         ("cb", [(2, 3)]),
     ],
 )
-@sweep(1, 0)
+@sweep(1)
 def test_einsum(draw, backends, equation, shapes):
     inputs = [Fed(draw.floats(*shape)) for shape in shapes]
     assert_agrees(single_node("Einsum", *inputs, equation=equation), backends)
 
 
-@sweep(6, 2)
+@sweep(6)
 def test_normalisation(draw, backends):
     x = Fed(draw.floats(2, 6, *draw.ints(draw.int(1, 2), 2, 9)) + 3)
     scale, bias, mean = draw.floats(3, 6)
@@ -85,7 +92,7 @@ def test_normalisation(draw, backends):
         assert_agrees(case, backends)
 
 
-@sweep(24, 2)
+@sweep(24)
 def test_slice(draw, backends):
     x = some_tensor(draw)
     axes = some_axes(draw, x)
@@ -96,7 +103,7 @@ def test_slice(draw, backends):
     assert_agrees(single_node("Slice", Fed(x), *np.int64([starts, ends, axes, steps])), backends)
 
 
-@sweep(12, 2)
+@sweep(12)
 def test_pad(draw, backends):
     x = draw.floats(*draw.ints(3, 4, 6))
     axes, mode = some_axes(draw, x), draw.choice("constant", "reflect", "edge", "wrap")
@@ -105,7 +112,7 @@ def test_pad(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(8, 1)
+@sweep(8)
 def test_unique(draw, backends):
     x = Fed(np.float32(draw.ints(24, 0, 2)).reshape(draw.choice((12, 2), (2, 12), (2, 6, 2))))
     attributes = {"axis": draw.choice(None, 0, 1), "sorted": draw.int(0, 1)}
@@ -131,7 +138,7 @@ def test_non_max_suppression(draw, backends):
     assert_agrees(case, backends)
 
 
-@sweep(6, 0)
+@sweep(6, backends=DEFAULT)
 def test_stft(draw, backends):
     size = draw.choice(8, 15, 32)
     inputs = Fed(draw.floats(2, 70, 1)), np.int64(draw.int(1, 9)), draw.floats(size)
