@@ -79,7 +79,7 @@ class CompileProgress:
             self.close()
             return
         if not self._bar.task_ids:
-            self._bar.add_task("")
+            self._bar.add_task("", completed=done, total=total)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done, total=total)
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from pipeline.cli.terminal import CompileProgress
@@ -56,3 +58,4 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, capsys, terminal):
     out, err = capsys.readouterr()
     assert out == ""
     assert "Compiling kernels" in err if terminal else err == ""
+    assert set(re.findall(r"\d/(\d+)", err)) == ({"2"} if terminal else set())
