@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from tests.support.tflite_models import Graph, Tensor, assert_runs_as_in_litert, result
+from tests.support.tflite_models import Graph, Op, Tensor, assert_runs_as_in_litert, result
 
 FLOAT = ("float32",)
 EIGHT_BIT = ("float32", "uint8", "int8")
@@ -78,6 +78,21 @@ class Draw:
         scale = x.scale * weights.scale
         wide = np.int64 if self.dtype == np.int16 else np.int32
         return Tensor((values / scale).astype(wide), scale, is_constant=True)
+
+
+def with_narrow_weights(draw, op, channel_axis=0):
+    """A float operator, with its weights (input 1) in float16 or in dynamic-range int8."""
+    shape = op.inputs[1].shape
+    if draw.flag():
+        narrow, op.inputs[1] = Draw("float16", draw.rng).weights(shape), result(shape=shape)
+        return Graph(Op("DEQUANTIZE", [narrow], op.inputs[1]), op)
+    op.inputs[1] = Draw("int8", draw.rng).weights(shape, channel_axis)
+    if op.kind == "DEPTHWISE_CONV_2D":  # LiteRT insists on a scale for each channel
+        op.inputs[1].scale = np.broadcast_to(op.inputs[1].scale, shape[channel_axis])
+    # LiteRT rounds the input to 8 bits too, which loses nothing of zeros and ones.
+    (x,) = Graph(op).inputs
+    x.array = (x.array > 0).astype(np.float32)
+    return op
 
 
 class Cases:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from typing import Literal, TypeAlias
 
@@ -110,12 +110,14 @@ def conv_transpose(
     padding: int | Sequence[PerAxis] = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    activation: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
     """Transposed convolution with weights [out, *window, in / groups].
 
     Each axis grows to (extent - 1) * stride + the window's reach, less `padding`, which may be
     negative. It is one ordinary convolution that computes each phase of the stride as further
     channels, and a shuffle of those into place, so no product is spent on inserted zeros.
+    `activation` is applied before the shuffle, where the convolution's kernel can do it.
     """
     weights = as_tensor(weights, x.dtype)
     require(weights.ndim == x.ndim, f"expected weights of rank {x.ndim}, got {weights.shape}")
@@ -139,6 +141,7 @@ def conv_transpose(
         [taps - 1 + m for m in pair] for taps, pair in zip(phased.shape[1:], margins, strict=False)
     ]
     y = conv(x, phased, bias, padding=around, groups=groups)
+    y = activation(y) if activation else y
 
     batch, *extents, _ = y.shape
     y = reshape(y, (batch, *extents, groups, *strides, per_group[2]))

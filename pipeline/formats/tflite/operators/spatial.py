@@ -91,6 +91,7 @@ def _transposed(
     padding: Padding,
     stride: Sequence[int],
     dilation: Sequence[int] = (1, 1),
+    activation: Activation | None = None,
 ) -> Tensor:
     """The transpose of the convolution that, padded like this, would take an image of `size`."""
     crops = []
@@ -99,7 +100,9 @@ def _transposed(
         reach = (taps - 1) * gap + 1
         before = max(reach - 1 - (wanted - 1) % step, 0) // 2 if padding == "same" else 0
         crops.append((before, (extent - 1) * step + reach - before - wanted))
-    return ops.conv_transpose(x, filters, bias, stride=stride, padding=crops, dilation=dilation)
+    return ops.conv_transpose(
+        x, filters, bias, stride=stride, padding=crops, dilation=dilation, activation=activation
+    )
 
 
 @operator("TRANSPOSE_CONV")
@@ -115,7 +118,7 @@ def transpose_conv(
     activation: Activation,
 ) -> Tensor:
     size = integers(shape)[1:-1]
-    return activation(_transposed(x, weights, bias, size, padding, (stride_h, stride_w)))
+    return _transposed(x, weights, bias, size, padding, (stride_h, stride_w), activation=activation)
 
 
 @operator("CONV_3D_TRANSPOSE")
@@ -136,7 +139,7 @@ def conv_3d_transpose(
 ) -> Tensor:
     stride, dilation = (stride_d, stride_h, stride_w), (dilation_d, dilation_h, dilation_w)
     filters, size = ops.moveaxis(weights, -2, 0), integers(shape)[1:-1]
-    return activation(_transposed(x, filters, bias, size, padding, stride, dilation))
+    return _transposed(x, filters, bias, size, padding, stride, dilation, activation)
 
 
 def _pooling(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.support.tflite_cases import ALL, EIGHT_BIT, SIGNED, Cases
+from tests.support.tflite_cases import ALL, EIGHT_BIT, SIGNED, Cases, with_narrow_weights
 from tests.support.tflite_models import NONE, RELU, RELU6, Op, Tensor, result
 
 case = Cases()
@@ -75,6 +75,11 @@ def fully_connected(draw, kind):
     inputs = [x, weights, draw.choice(None, draw.bias(filters, x, weights))]
     options = {"keepNumDims": keep, "fusedActivationFunction": draw.choice(NONE, RELU, RELU6)}
     return Op(kind, inputs, draw.result(-20, 20), "FullyConnected", **options)
+
+
+@case("FULLY_CONNECTED")
+def narrow_weights(draw, kind):
+    return with_narrow_weights(draw, fully_connected(draw, kind))
 
 
 @case("FULLY_CONNECTED CONV_2D", ("uint8", "int8"))

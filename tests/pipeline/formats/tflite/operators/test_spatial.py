@@ -1,6 +1,6 @@
 import struct
 
-from tests.support.tflite_cases import ALL, Cases
+from tests.support.tflite_cases import ALL, Cases, with_narrow_weights
 from tests.support.tflite_models import NONE, RELU, RELU6, SAME, VALID, Graph, Op, result
 
 case = Cases()
@@ -38,6 +38,13 @@ def depthwise_conv_2d(draw, kind):
     inputs = [x, weights, draw.bias(weights.shape[3], x, weights)]
     options = window(draw) | {"depthMultiplier": multiplier}
     return Op(kind, inputs, draw.result(-9, 9), "DepthwiseConv2D", **options)
+
+
+@case("CONV_2D DEPTHWISE_CONV_2D")
+def narrow_weights(draw, kind):
+    if kind == "CONV_2D":
+        return with_narrow_weights(draw, conv_2d(draw, kind))
+    return with_narrow_weights(draw, depthwise_conv_2d(draw, kind), 3)
 
 
 @case("CONV_3D")
