@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from pipeline.formats.onnx.operators import activations as functions
+from pipeline.formats.onnx.operators import retired
 from pipeline.formats.onnx.operators.common import Floats, Strings, in_float32
 from pipeline.formats.onnx.operators.quantized import dynamic_quantize_linear
 from pipeline.formats.onnx.registry import MICROSOFT, operator, with_attributes_of
@@ -20,14 +21,6 @@ Step: TypeAlias = Callable[..., Sequence[Tensor]]
 """From one step's drive and the state to the next state, whose first part is the output."""
 
 
-def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return x * alpha + beta
-
-
-def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return ops.tanh(x * beta) * alpha
-
-
 # Each with the parameters that it takes, in turn, from `activation_alpha` and `activation_beta`.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Strings]] = {
     "relu": (ops.relu, ()),
@@ -39,8 +32,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Strings]] = {
     "thresholdedrelu": (functions.thresholded_relu, ("alpha",)),
     "elu": (functions.elu, ("alpha",)),
     "hardsigmoid": (functions.hard_sigmoid, ("alpha", "beta")),
-    "affine": (_affine, ("alpha", "beta")),
-    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
+    "affine": (retired.affine, ("alpha", "beta")),
+    "scaledtanh": (retired.scaled_tanh, ("alpha", "beta")),
 }
 
 

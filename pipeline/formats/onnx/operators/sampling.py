@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from memory.dtypes import INT64
+from memory.dtypes import FLOAT32, INT64
 from pipeline.formats.onnx.bodies import Site
 from pipeline.formats.onnx.operators.common import (
     Ints,
@@ -237,3 +237,49 @@ def _pooled_regions(
 
 _register_roi_align(10, "output_half_pixel")
 _register_roi_align(16, "half_pixel")
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(
+    x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0, site: Site
+) -> Inline:
+    fits = x.ndim == 4 and regions.shape[1:] == (5,) and len(pooled_shape) == 2
+    require(fits, f"cannot pool {x.shape} to {pooled_shape} in regions of {regions.shape}")
+
+    def measure(regions: Tensor) -> list[Tensor]:
+        """Where each bin starts and ends, down and then across, and the largest bin's sides."""
+        scaled = regions.astype(FLOAT32) * spatial_scale
+        corners = ops.elementwise("floor", abs(scaled) + 0.5) * ops.elementwise("sign", scaled)
+        edges, sides = [], []
+        for column, bins, extent in zip((2, 1), pooled_shape, x.shape[2:], strict=True):
+            first, last = (ops.take(corners, [c], 1) for c in (column, column + 2))
+            size = ops.maximum(last - first + 1, 1) / bins
+            start, end = (
+                ops.clip(ops.elementwise(rounding, size * (np.arange(bins) + i)) + first, 0, extent)
+                for i, rounding in enumerate(("floor", "ceil"))
+            )
+            edges += [start.astype(INT64), end.astype(INT64)]
+            sides.append(ops.maximum(ops.reduce("max", end - start), 1))
+        return [*edges, ops.stack(sides)]
+
+    # In two steps, for the same reason as RoiAlign.
+    measures = [site.inner_name(name) for name in ("top", "bottom", "left", "right", "sides")]
+    return Inline(
+        [
+            site.operation(site.inputs[1:], measures, measure),
+            site.operation([*site.inputs, *measures], site.outputs, _largest_in_bins),
+        ]
+    )
+
+
+def _largest_in_bins(x: Tensor, regions: Tensor, *measures: Tensor) -> Tensor:
+    """Reads on axes [region, bin row, bin column, row, column]. Short bins repeat their end."""
+    *edges, sides = measures
+    place = ops.expand_dims(ops.take(regions, 0, 1).astype(INT64), range(1, 5))
+    filled = []
+    for axis, offsets in enumerate(np.ogrid[tuple(map(slice, ints(sides)))]):
+        start, end = (ops.expand_dims(t, (2 - axis, 3, 4)) for t in edges[2 * axis : 2 * axis + 2])
+        place = place * x.shape[2 + axis] + ops.maximum(ops.minimum(start + offsets, end - 1), 0)
+        filled.append(ops.squeeze(end > start, 4))
+    seen = ops.take(ops.reshape(channels_last(x), (-1, x.shape[1])), place)
+    return channels_first(ops.where(filled[0] & filled[1], ops.reduce("max", seen, (3, 4)), 0))

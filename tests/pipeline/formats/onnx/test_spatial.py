@@ -173,3 +173,13 @@ def test_deform_conv(draw, backends):
     inputs = x, weights, offsets, draw.floats(6), mask
     case = single_node("DeformConv", *inputs, group=groups, offset_group=offset_groups, **window)
     assert_agrees(case, backends)
+
+
+@sweep(12)
+def test_max_roi_pool(draw, backends):
+    corners = np.float32(draw.ints(10, -6, 26)).reshape(5, 2) / 2
+    images = np.float32(draw.ints(5, 0, 1))[:, None]
+    regions = np.hstack([images, corners, corners + draw.between(-1, 12, 5, 2)])
+    inputs = Fed(draw.floats(2, 3, 9, 11)), Fed(regions)
+    attributes = {"pooled_shape": draw.ints(2, 1, 4), "spatial_scale": draw.choice(0.5, 1.0)}
+    assert_agrees(single_node("MaxRoiPool", *inputs, opset=11, **attributes), backends)

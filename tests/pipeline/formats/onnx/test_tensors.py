@@ -1,5 +1,7 @@
 """Arithmetic, reductions, movement and selection, against ONNX Runtime."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -143,3 +145,17 @@ def test_stft(draw, backends):
     size = draw.choice(8, 15, 32)
     inputs = Fed(draw.floats(2, 70, 1)), np.int64(draw.int(1, 9)), draw.floats(size)
     assert_agrees(single_node("STFT", *inputs, onesided=draw.int(0, 1)), backends)
+
+
+@sweep(2)
+def test_operators_that_opset_10_dropped(draw, backends):
+    x, border = Fed(draw.floats(2, 3, 8, 9)), draw.ints(4, 0, 3)
+    old = functools.partial(single_node, opset=8)
+    for case in (
+        *(old(k, x, alpha=0.7, beta=1.5) for k in ("Affine", "ScaledTanh", "ParametricSoftplus")),
+        old("ImageScaler", x, scale=0.25, bias=[1.0, -2.0, 3.0]),
+        old("Crop", x, border=border),
+        old("Crop", x, border=border, scale=[4, 2]),
+        old("DynamicSlice", x, *np.int64([[1, -5], [6, 99], [2, 3]])),
+    ):
+        assert_agrees(case, backends)
