@@ -12,8 +12,6 @@ EIGHT_BIT = ("float32", "uint8", "int8")
 SIGNED = ("float32", "int8", "int16")
 ALL = ("float32", "uint8", "int8", "int16")
 
-SEEDS = {"reference": 6, "cpu": 2}
-
 
 class Draw:
     """Random choices, and tensors of one type. Those of 8 and 16 bits are quantised."""
@@ -109,23 +107,32 @@ class Cases:
         return register
 
     def test(self, quick=""):
-        """On `cpu` each draw may cost a compilation, so all but the `quick` KIND-types are slow."""
+        """A draw on `cpu` compiles, so all are slow but one for each `quick` KIND-type."""
         assert set(quick.split()) <= {f"{kind}-{dtype}" for _, kind, dtype, _ in self.listed}
+
+        def trials(kind, dtype):
+            yield "reference", range(4), ()
+            yield "reference", range(4, 12), pytest.mark.slow
+            if f"{kind}-{dtype}" in quick.split():
+                yield "cpu", range(2, 3), ()
+            if dtype != "float16":  # `cpu` has no kernels for such activations
+                yield "cpu", range(2), pytest.mark.slow
+
         parameters = [
             pytest.param(
-                *(function, kind, dtype, keywords, backend),
-                id=f"{function.__name__}-{kind}-{dtype}-{backend}",
-                marks=[pytest.mark.slow]
-                * (backend == "cpu" and f"{kind}-{dtype}" not in quick.split()),
+                *(function, kind, dtype, keywords, backend, seeds),
+                id=f"{function.__name__}-{kind}-{dtype}-{backend}-{seeds.start}",
+                marks=marks,
             )
             for function, kind, dtype, keywords in self.listed
-            for backend in SEEDS
-            if (backend, dtype) != ("cpu", "float16")  # it has no kernels for those activations
+            for backend, seeds, marks in trials(kind, dtype)
         ]
 
-        @pytest.mark.parametrize(("function", "kind", "dtype", "keywords", "backend"), parameters)
-        def test(function, kind, dtype, keywords, backend):
-            for seed in range(SEEDS[backend]):
+        @pytest.mark.parametrize(
+            ("function", "kind", "dtype", "keywords", "backend", "seeds"), parameters
+        )
+        def test(function, kind, dtype, keywords, backend, seeds):
+            for seed in seeds:
                 made = function(Draw(dtype, [seed, zlib.crc32(kind.encode())]), kind)
                 graph = made if isinstance(made, Graph) else Graph(made)
                 assert_runs_as_in_litert(graph, backend=backend, **keywords)
