@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from memory.handles import TensorHandle
+from memory.handles import ARENA, TensorHandle
 
 
 class Access(NamedTuple):
@@ -37,6 +37,8 @@ def audit(steps: Sequence[Access]) -> Iterator[str]:
             continue
         touching = [(writer, written) for writer, written in writes if _overlap(written, read)]
         producers = [writer for writer, written in touching if written.root is read.root]
+        if not producers and read.address.base == ARENA and read.info.nbytes:
+            yield f"step {reader} reads what no step writes"
         if late := set(producers) - before[reader]:
             yield f"step {reader} does not wait for step {min(late)}"
         for intruder, written in touching:

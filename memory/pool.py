@@ -27,29 +27,38 @@ class ArenaPool(Generic[Arena]):
         self._lock = threading.Lock()
         self._idle: list[Arena] = []  # the last one used is the warmest
         self._waiting: deque[Future[Arena]] = deque()
-        self.created = 0
+        # Weakly, so that a lease which Ctrl-C has lost does not count for ever.
+        self._alive: weakref.WeakSet[Arena] = weakref.WeakSet()
+
+    @property
+    def created(self) -> int:
+        return len(self._alive)
 
     @property
     def leased(self) -> int:
         return self.created - len(self._idle)
 
     def try_acquire(self) -> Arena | None:
-        if self._waiting:
-            return None
+        return None if self._waiting else self._idle_or_new()
+
+    def _idle_or_new(self) -> Arena | None:
         try:
             return self._idle.pop()
         except IndexError:
             with self._lock:
-                if self.created == self.limit:
+                if self.created >= self.limit:
                     return None
-                arena = self._create()
-                self.created += 1
+                self._alive.add(arena := self._create())
                 return arena
 
     def acquire(self) -> Arena:
         """Blocks until an arena is free."""
-        arena = self.try_acquire()
-        if arena is not None:
+        if not self._waiting:
+            try:
+                return self._idle.pop()
+            except IndexError:
+                pass
+        if (arena := self.try_acquire()) is not None:
             return arena
         turn = self.reserve()
         try:
@@ -64,7 +73,11 @@ class ArenaPool(Generic[Arena]):
 
         turn: Future[Arena] = Future()
         self._waiting.append(turn)
-        self._hand_over()
+        try:
+            self._hand_over()
+        except BaseException:
+            turn.cancel()
+            raise
         return turn
 
     def abandon(self, turn: Future[Arena]) -> None:
@@ -77,13 +90,14 @@ class ArenaPool(Generic[Arena]):
         if self._waiting:
             self._hand_over()
 
+    def trim(self) -> None:
+        """Frees the arenas that nobody holds."""
+        self._idle.clear()
+        self._hand_over()
+
     def _hand_over(self) -> None:
         # Both lists are only ever pushed and popped, each of which is atomic.
-        while self._waiting and self._idle:
-            try:
-                arena = self._idle.pop()
-            except IndexError:
-                return
+        while self._waiting and (arena := self._idle_or_new()) is not None:
             try:
                 turn = self._waiting.popleft()
             except IndexError:

@@ -60,7 +60,7 @@ class Workload(ABC):
     """It keeps nothing of a run, so any number of runs may execute it at once."""
 
     is_async = False
-    """Whether `execute` returns an awaitable, for the caller's event loop."""
+    """Whether `execute` may return an awaitable, for the caller's event loop."""
 
     def __init__(self, descriptor: QueueDescriptor) -> None:
         self.descriptor = descriptor

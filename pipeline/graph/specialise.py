@@ -23,6 +23,7 @@ class Named:
     tensor: Tensor
     origin: Origin
     slot: int
+    bounded: Bounded | None
 
 
 @dataclass
@@ -82,6 +83,9 @@ def _build(
             built = operation.build(*(tensors[name] if name else None for name in operation.inputs))
     except (InvalidArgumentError, UnsupportedError, ModelError) as error:
         raise type(error)(f"{operation}: {error}") from None
+    except (ArithmeticError, LookupError, ValueError) as error:
+        shapes = ", ".join(str(tensors[name].info) for name in operation.inputs if name)
+        raise ModelError(f"{operation} cannot be applied to {shapes}: {error}") from error
     return [built] if isinstance(built, Tensor | Bounded) else built
 
 
@@ -103,7 +107,7 @@ def _record(
             segment.bounded[name] = result
             result = result.tensor
         tensors[name] = result
-        segment.named[name] = Named(result, operation.origin, slot)
+        segment.named[name] = Named(result, operation.origin, slot, segment.bounded.get(name))
 
 
 def _deciding_inputs(

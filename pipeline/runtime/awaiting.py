@@ -1,62 +1,79 @@
-"""Runs a plan from asyncio or trio. The loop is woken once, when the run ends."""
+"""Runs a stage from asyncio or trio. The loop is woken once, when the run ends."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import anyio
-import anyio.from_thread
-import anyio.to_thread
-
-from memory import Array
 from memory.pool import ArenaPool
-from pipeline.runtime.completion import Inbox, current_inbox
-from pipeline.runtime.job import Job
+from pipeline.runtime.completion import Inbox, current_inbox, running_trio
+from pipeline.runtime.job import Arrays, Job
+from pipeline.runtime.stages import Stage
 
 Result = TypeVar("Result")
 
 
-async def run_on_workers(
-    jobs: ArenaPool[Job], given: Mapping[str, Array], patience: int, *, has_async_nodes: bool
-) -> dict[str, Array]:
-    inbox = current_inbox()
-    if not has_async_nodes:
-        return await _run(inbox, jobs, given, patience, None)
-    async with anyio.from_thread.BlockingPortal() as portal:
+def run_stage(stage: Stage, given: Arrays, patience: int) -> Awaitable[Arrays | None]:
+    """As `Stage.run_here`, without holding up the loop."""
+    if stage.plan.is_tiny:
+        return _on_loop(stage, given, patience)
+    if stage.has_async_nodes:
+        return _with_portal(stage.async_jobs, given, patience)
+    return _on_workers(stage.async_jobs, given, patience, None)
+
+
+async def _on_loop(stage: Stage, given: Arrays, patience: int) -> Arrays | None:
+    """Doing the work here takes the loop less time than handing it over."""
+    await (running_trio() or asyncio).sleep(
+        0
+    )  # other tasks get their turn, and it can be cancelled
+    if not (job := stage.sync_jobs.try_acquire()):
+        return await _on_workers(stage.async_jobs, given, patience, None)
+    try:
+        return job.run_here(given, patience)
+    finally:
+        stage.sync_jobs.release(job)
+
+
+async def _with_portal(jobs: ArenaPool[Job], given: Arrays, patience: int) -> Arrays | None:
+    from anyio.from_thread import BlockingPortal
+
+    async with BlockingPortal() as portal:
         try:
-            return await _run(inbox, jobs, given, patience, portal)
+            return await _on_workers(jobs, given, patience, portal.call)
         except Exception as error:
             failure = error  # raised outside, where it is not wrapped in a group
             await portal.stop(cancel_remaining=True)
     raise failure
 
 
-async def _run(
-    inbox: Inbox,
+async def _on_workers(
     jobs: ArenaPool[Job],
-    given: Mapping[str, Array],
+    given: Arrays,
     patience: int,
-    portal: anyio.from_thread.BlockingPortal | None,
-) -> dict[str, Array]:
+    await_on_loop: Callable[[Callable[[], Awaitable[None]]], None] | None,
+) -> Arrays | None:
+    inbox = current_inbox()
     job = jobs.try_acquire() or await _wait_for_job(inbox, jobs)
     try:
-        job.bind(given, patience)
+        arrays = given, job.new_results()
     except BaseException:
         jobs.release(job)
         raise
-    job.await_on_loop = portal.call if portal else None
-    outcome: list[dict[str, Array] | Exception] = []
-    done = anyio.Event()
+    job.await_on_loop = await_on_loop
+    outcome: list[Arrays | Exception | None] = []
+    done = inbox.new_event()
 
     def on_done() -> None:
         try:
-            outcome.append(job.results())
+            outcome.append(job.outcome(arrays[1]))
         except Exception as error:
             outcome.append(error)
+        job.await_on_loop = None
         jobs.release(job)
         inbox.wake(done.set)
 
-    inbox.submit(job, on_done)
     try:
+        inbox.submit(job, *arrays, patience, on_done)
         await done.wait()
     except BaseException:
         if not outcome:  # otherwise the job may be another run's by now
@@ -68,7 +85,7 @@ async def _run(
 
 
 async def _wait_for_job(inbox: Inbox, jobs: ArenaPool[Job]) -> Job:
-    turn, ready = jobs.reserve(), anyio.Event()
+    turn, ready = jobs.reserve(), inbox.new_event()
     turn.add_done_callback(lambda _: inbox.wake(ready.set))
     try:
         await ready.wait()
@@ -78,6 +95,8 @@ async def _wait_for_job(inbox: Inbox, jobs: ArenaPool[Job]) -> Job:
     return turn.result()
 
 
-async def off_loop(function: Callable[..., Result], *arguments: object) -> Result:
+async def off_loop(function: Callable[[], Result]) -> Result:
     """If the task is cancelled, the work still finishes, and is there for the next caller."""
-    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+    from anyio.to_thread import run_sync
+
+    return await run_sync(function, abandon_on_cancel=True)

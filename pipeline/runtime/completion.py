@@ -9,11 +9,19 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
-from pipeline.runtime.job import Job
-from pipeline.runtime.scheduler.records import Mailbox
+from pipeline.runtime.job import Arrays, Job
+from pipeline.runtime.scheduler.records import MISFIT, Mailbox
 from pipeline.runtime.scheduler.workers import WorkerPool, new_record, worker_pool
+
+
+class Event(Protocol):
+    """The loop's own, since making one of anyio's costs more than a small model's run."""
+
+    def set(self) -> None: ...
+
+    async def wait(self) -> object: ...
 
 
 class Inbox:
@@ -23,6 +31,7 @@ class Inbox:
 
     call_soon: Callable[[Callable[[], None]], None]
     """Runs a function on the loop, from any thread."""
+    new_event: Callable[[], Event]
 
     def __init__(self) -> None:
         self.pool: WorkerPool = worker_pool()
@@ -40,10 +49,14 @@ class Inbox:
         else:
             self.call_soon(function)
 
-    def submit(self, job: Job, on_done: Callable[[], None]) -> None:
+    def submit(
+        self, job: Job, given: Arrays, results: Arrays, patience: int, on_done: Callable[[], None]
+    ) -> None:
+        """`on_done` is called on the loop. It must hold both dicts until then."""
         job.record.mailbox = self._address
         self._in_flight[job.address] = job, on_done
-        self.pool.submit(self.pool.address, job.address)
+        if job.start(given, results, patience) == MISFIT:
+            self._in_flight.pop(job.address)[1]()
 
     def receive_on_loop(self) -> None:
         self._thread = threading.get_ident()
@@ -94,13 +107,16 @@ _inboxes: dict[int, Inbox] = {}
 os.register_at_fork(after_in_child=_inboxes.clear)
 
 
+def running_trio() -> Any:
+    """The trio module, if the current task is one of its own."""
+    lowlevel = getattr(trio := sys.modules.get("trio"), "lowlevel", None)
+    return trio if lowlevel and lowlevel.in_trio_task() else None
+
+
 def current_inbox() -> Inbox:
     """The running loop's, made on first use."""
-    trio = sys.modules.get("trio")
-    in_trio = trio is not None and trio.lowlevel.in_trio_task()
-    loop: Any = (
-        trio.lowlevel.current_trio_token() if trio and in_trio else asyncio.get_running_loop()
-    )
+    trio = running_trio()
+    loop = trio.lowlevel.current_trio_token() if trio else asyncio.get_running_loop()
     if inbox := _inboxes.get(key := id(loop)):
         return inbox
     inbox = _inboxes[key] = Inbox()
@@ -110,7 +126,7 @@ def current_inbox() -> Inbox:
             del _inboxes[key]
         inbox.close()
 
-    (_read_with_trio if in_trio else _read_with_asyncio)(loop, inbox, close)
+    (_read_with_trio if trio else _read_with_asyncio)(loop, inbox, close)
     return inbox
 
 
@@ -127,7 +143,7 @@ def _read_with_asyncio(
             if loop := alive():
                 loop.call_soon_threadsafe(function)
 
-    inbox.call_soon = call_soon
+    inbox.call_soon, inbox.new_event = call_soon, asyncio.Event
     loop.add_reader(inbox.descriptor, reader)
     # asyncio announces no closing, but a loop that closes lets go of its readers.
     weakref.finalize(reader, close).atexit = False
@@ -148,5 +164,5 @@ def _read_with_trio(token: Any, inbox: Inbox, close: Callable[[], None]) -> None
         with contextlib.suppress(trio.RunFinishedError):
             token.run_sync_soon(function)
 
-    inbox.call_soon = call_soon
+    inbox.call_soon, inbox.new_event = call_soon, trio.Event
     trio.lowlevel.spawn_system_task(reader)

@@ -4,71 +4,77 @@ from __future__ import annotations
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from memory import Array, WorkingMemory
 from memory.allocation import address_of, allocate
-from memory.handles import ARENA
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler import records
 from pipeline.runtime.scheduler.workers import new_record, worker_pool
+from pipeline.runtime.tasks import Step
 from workloads.errors import ExecutionError
 from workloads.workload import FAULTS
 
+Arrays: TypeAlias = dict[str, Array]
+
 _STEP_BYTES = ctypes.sizeof(records.Step)
+_FAILURE = object()
+"""The key under which a Python step leaves its error among the run's results."""
+_empty = np.empty
 
 
 class Job:
-    """What a run leases. Between `bind` and `results`, native code may be using its memory."""
+    """What a run leases. It must stay leased until native code has left its memory."""
 
     def __init__(self, plan: Plan, *, is_sync: bool) -> None:
         self._plan = plan
         self.pool = worker_pool()
         self._arena = allocate(plan.arena_bytes)
-        self._inputs = list(enumerate(plan.inputs, ARENA + 1))
-        first_output = ARENA + 1 + len(plan.inputs)
-        self._outputs = [
-            (base, name, info.shape, info.dtype)
-            for base, (name, info) in enumerate(plan.outputs.items(), first_output)
-        ]
-        self._bases = allocate(8 * (first_output + len(plan.outputs))).data.cast("q")
-        self._bases[ARENA] = address_of(self._arena)
-        self._given: Mapping[str, Array] = {}
-        self._results: dict[str, Array] = {}
-        self._error: ExecutionError | None = None
+        self._outputs = [(name, info.shape, info.dtype) for name, info in plan.outputs.items()]
+        self._lists: list[Array] = []
         self.await_on_loop: Callable[[Callable[[], Awaitable[None]]], None] | None = None
 
-        record: Any = new_record(
+        described = [*plan.inputs.items(), *plan.outputs.items()]
+        self._bindings = (records.Binding * len(described))()
+        for binding, (name, info) in zip(self._bindings, described, strict=True):
+            binding.name, binding.dtype = id(name), id(info.dtype)  # the plan keeps them alive
+            binding.ndim, binding.shape = info.ndim, self._listed(info.shape)
+        self.record: Any = new_record(
             records.Run,
+            bindings=ctypes.addressof(self._bindings),
+            input_count=len(plan.inputs),
+            binding_count=len(described),
+            array_type=id(np.ndarray),
+            pool=self.pool.address,
+            is_tiny=plan.is_tiny,
+            needs_threads=plan.has_python_steps or not is_sync,
             task_count=len(plan.tasks),
-            bases=ctypes.addressof(ctypes.c_char.from_buffer(self._bases)),
+            bases=self._listed([0, address_of(self._arena), *[0] * len(described)]),
             scratch=address_of(self._arena) + plan.tensor_bytes,
             scratch_bytes=plan.scratch_bytes,
             seats=(1 << plan.seats) - 1,
             is_done=1,
         )
-        self.record, self.address = record, ctypes.addressof(record)
+        self.address = ctypes.addressof(self.record)
         self._lay_out_tasks()
+        self._run_here = self.pool.run_here_for(self.address)
+        self.start = self.pool.start_for(self.address)
         if is_sync:
             self._caller = self.pool.new_worker(records.CALLER)
             self._caller.run = self.address
-            self._caller_address = ctypes.addressof(self._caller)
-            self.record.caller = self._caller_address
+            self.record.caller = ctypes.addressof(self._caller)
         self.pool.runs[self.address] = self
-        has_python = any(step.call is None for step in plan.steps)
-        self.pool.start_threads(native=plan.seats > 1 or not is_sync, python=has_python)
+        self.pool.start_threads(native=plan.seats > 1 or not is_sync, python=plan.has_python_steps)
+
+    def _listed(self, words: Sequence[int]) -> int:
+        self._lists.append(np.array(words, np.int64))
+        return address_of(self._lists[-1])
 
     def _lay_out_tasks(self) -> None:
-        plan = self._plan
-        self._lists: list[Array] = []
-
-        def listed(words: list[int]) -> int:
-            self._lists.append(np.array(words, np.int64))
-            return address_of(self._lists[-1])
-
+        plan, listed = self._plan, self._listed
         self._steps = (records.Step * len(plan.steps))()
         for record, step in zip(self._steps, plan.steps, strict=True):
             if call := step.call:
@@ -95,46 +101,29 @@ class Job:
             )
         self.record.tasks = ctypes.addressof(self._tasks)
 
-    def bind(self, given: Mapping[str, Array], patience: int) -> None:
-        """Points the run at the caller's inputs and at new outputs."""
-        bases, results = self._bases, {}
-        for base, name in self._inputs:
-            bases[base] = address_of(given[name])
-        for base, name, shape, dtype in self._outputs:
-            results[name] = array = np.empty(shape, dtype)
-            bases[base] = address_of(array)
-        self._given, self._results = given, results
-        self.record.patience = patience
+    def new_results(self) -> Arrays:
+        results = {}
+        for name, shape, dtype in self._outputs:  # a comprehension would cost a call
+            results[name] = _empty(shape, dtype)
+        return results
 
-    def run_here(self) -> None:
-        """Works on the run until it is done. If interrupted, waits for the workers to leave it."""
-        pool = self.pool
-        try:
-            if not pool.submit_and_work(self._caller_address):
-                while not pool.work(self._caller_address):
-                    pass  # Python handles signals here
-        except BaseException:
-            self._drain()
-            raise
-
-    def _drain(self) -> None:
-        while not self.record.is_done:
-            try:
-                self.cancel()
-                self.pool.work(self._caller_address)
-            except KeyboardInterrupt:
-                continue  # the first one is on its way to the caller
-        self._forget()
+    def run_here(self, given: Arrays, patience: int) -> Arrays | None:
+        """None if `given` does not fit the plan. Even Ctrl-C waits for the workers to leave."""
+        results = self.new_results()
+        if self._run_here(given, results, patience):
+            return self.outcome(results)
+        return results
 
     def cancel(self) -> None:
         self.pool.cancel(self.pool.address, self.address)
 
-    def results(self) -> dict[str, Array]:
-        """The outputs of the run that has just ended, or its error."""
-        results, error, status = self._results, self._error, self.record.status
-        self._forget()
-        if error:
-            raise error
+    def outcome(self, results: dict[Any, Any]) -> Arrays | None:
+        """The results of the run that has just ended, or its error."""
+        status = self.record.status
+        if _FAILURE in results:
+            raise results.pop(_FAILURE)
+        if status == records.MISFIT:
+            return None
         if status == records.CANCELLED:
             raise ExecutionError("the run was cancelled")
         if status:
@@ -142,32 +131,40 @@ class Job:
             raise ExecutionError(f"node {name!r} failed: {FAULTS.get(status, status)}")
         return results
 
-    def _forget(self) -> None:
-        self._given = self._results = self._error = self.await_on_loop = None  # type: ignore[assignment]
-
-    def _step_at(self, address: int) -> Any:
+    def _step_at(self, address: int) -> Step:
         return self._plan.steps[(address - ctypes.addressof(self._steps)) // _STEP_BYTES]
 
     def execute_step(self, step_address: int) -> None:
         """Executes a Python workload, on one of the pool's Python threads."""
-        workload = self._step_at(step_address).workload
-        inputs = (self._given[name] for _, name in self._inputs)
-        memory = WorkingMemory(self._arena, *inputs, *self._results.values())
+        plan, workload = self._plan, self._step_at(step_address).workload
+        given, results = map(_object_at, (self.record.inputs, self.record.outputs))
+        arrays = [*map(given.get, plan.inputs), *map(results.get, plan.outputs)]
+        try:
+            if pending := workload.execute(WorkingMemory(self._arena, *arrays)):
+                self._wait_for(pending)
+        except BaseException as cause:
+            error = ExecutionError(f"node {workload.name!r} failed: {cause!r}")
+            error.__cause__ = cause
+            results.setdefault(_FAILURE, error)
+            self.cancel()
+
+    def _wait_for(self, pending: Awaitable[None]) -> None:
+        """On the caller's loop, or for `run_sync` on a loop of its own."""
+        import anyio
+
+        has_started = False
 
         async def awaiting() -> None:
-            await workload.execute(memory)
+            nonlocal has_started
+            has_started = True
+            await pending
 
         try:
-            if not workload.is_async:
-                workload.execute(memory)
-            elif self.await_on_loop:
-                self.await_on_loop(awaiting)
-            else:
-                import anyio
+            (self.await_on_loop or anyio.run)(awaiting)
+        finally:
+            if not has_started and isinstance(pending, Coroutine):
+                pending.close()
 
-                anyio.run(awaiting)
-        except BaseException as cause:
-            if not self._error:
-                self._error = ExecutionError(f"node {workload.name!r} failed: {cause!r}")
-                self._error.__cause__ = cause
-            self.cancel()
+
+def _object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value

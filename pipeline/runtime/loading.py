@@ -8,13 +8,13 @@ from typing import TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from memory import InvalidArgumentError
+from memory import InvalidArgumentError, TensorInfo
 from memory.tensor_info import FREE
 from pipeline.formats import Source, read
 from pipeline.graph.program import Program, Variable
 from pipeline.runtime.assignment import backends_from
 from pipeline.runtime.model import Model
-from pipeline.runtime.scheduler.workers import worker_pool
+from pipeline.runtime.scheduler.workers import pool_size, worker_pool
 from pipeline.runtime.signature import Signature, conform, resolve
 from pipeline.runtime.stages import Settings
 from workloads.backend import Backend, Progress
@@ -46,9 +46,11 @@ def load(
     program = _with_constants(read(source), constants or {})
     shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})
     program = _with_state(program, state or {}, shapes)
-    size = worker_pool().size
+    size = pool_size()
     settings = Settings(factories, min(int(threads or size), size), progress)
-    return Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
+    model = Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
+    worker_pool()  # its code may need compiling, which a first run should not wait for
+    return model
 
 
 class _Options(TypedDict, total=False):
@@ -82,7 +84,7 @@ def _with_state(
     for name, output in signature.by_name(pairs).items():
         update = resolve(output, program.outputs, program.output_aliases, "output")
         info, declared = infos[name], program.outputs[update]
-        if declared.dtype != info.dtype:
+        if declared.dtype != info.dtype or not _may_follow(program.inputs[name], declared):
             raise InvalidArgumentError(
                 f"state {name!r}: expected {info}, but {update!r} is {declared}"
             )
@@ -94,3 +96,10 @@ def _with_state(
         variables[name] = Variable(update, initial, *free)
     inputs = {name: info for name, info in program.inputs.items() if name not in variables}
     return replace(program, inputs=inputs, variables=variables)
+
+
+def _may_follow(given: TensorInfo, update: TensorInfo) -> bool:
+    if not update.shape:
+        return True  # files may leave an output's shape out
+    pairs = zip(given.shape, update.shape, strict=False)
+    return given.ndim == update.ndim and all(a == b or FREE in (a, b) for a, b in pairs)

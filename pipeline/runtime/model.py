@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -14,14 +16,17 @@ from memory.tensor_info import FREE
 from pipeline.graph.program import Program
 from pipeline.runtime.debugging import Callback, Tap
 from pipeline.runtime.explanation import explain
+from pipeline.runtime.job import Arrays
+from pipeline.runtime.passage import Passage
 from pipeline.runtime.signature import AliasedOutputs, Inputs, Signature
-from pipeline.runtime.stages import Entry, Settings, Stage, Stages
-from pipeline.runtime.state import State
+from pipeline.runtime.stages import Settings, Stage, Stages
+from pipeline.runtime.state import State, tensors_of
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
 
 # How many runs that are submitted later may still go first.
-_PATIENCE = {"high": 0, "normal": 64, "low": 256}
+_NORMAL_PATIENCE = 64
+_PATIENCE = {"high": 0, "normal": _NORMAL_PATIENCE, "low": 256}
 
 
 class Model:
@@ -36,92 +41,90 @@ class Model:
         self._stages: Stages | None = self._untapped
         self._taps_lock = threading.Lock()
         self._shapes = shapes
-        self._is_plain = not program.variables and not program.output_aliases
+        self._first_input, self._input_count = next(iter(program.inputs), None), len(program.inputs)
+        self._hidden = {each.update for each in program.variables.values()} - {*program.outputs}
+        self._is_plain = not self._hidden and not program.output_aliases
         self.inputs: Mapping[str, TensorInfo] = self._signature.inputs
         """In the file's order and layout. A free dimension is -1."""
         self.outputs: Mapping[str, TensorInfo] = dict(program.outputs)
         self.metadata = program.metadata
         stage = self._first_stage(shapes)
-        if stage and all(info.is_static for info in self.inputs.values()):
-            self.outputs = {n: _inferred(stage, n, info) for n, info in program.outputs.items()}
+        if stage:
+            is_static = all(info.is_static for info in self.inputs.values())
+            self.outputs = {
+                name: _inferred(stage, name, info, is_static=is_static)
+                for name, info in program.outputs.items()
+            }
 
     def run_sync(
         self, inputs: Inputs, *, state: State | None = None, priority: Priority = "normal"
-    ) -> dict[str, Array]:
+    ) -> Arrays:
         """Runs on this thread, helped by the pool. `inputs` is one array, or arrays by name."""
-        stages, patience = self._stages or _closed(), _PATIENCE.get(priority)
-        if patience is None:
-            _bad_priority(priority)
-        values = self._signature.accept(inputs)
-        if state:
-            state.claim(self)
-        try:
-            if not self._is_plain:
-                values |= self._variables(state, values)
-            entry: Entry | None = stages.first
-            while entry:
-                stage = stages.find(entry, values) or stages.prepare(entry, values)
-                job = stage.sync_jobs.acquire()
-                try:
-                    job.bind(values, patience)
-                    job.run_here()
-                    results = job.results()
-                finally:
-                    stage.sync_jobs.release(job)
-                values, entry = stage.hand_on(values, results), stage.following
-            return values if self._is_plain else self._outputs(values, state)
-        finally:
-            if state:
-                state.release()
+        stages = self._stages or _closed()
+        # Most runs are shaped like the one before, which native code checks at next to no cost.
+        if (recent := stages.recent) and priority == "normal":
+            stage, fresh = recent
+            given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
+            if len(given) == self._input_count:
+                before = None if state is None else tensors_of(state, self)
+                if fresh:
+                    given |= before or fresh
+                if results := stage.run_here(given, _NORMAL_PATIENCE):
+                    is_plain = self._is_plain and not state
+                    return results if is_plain else self._outputs(results, state, before)
+
+        run, before = self._begin(stages, inputs, state, priority)
+        while run.entry:
+            stage = run.find() or run.prepare()
+            run.advance(stage, stage.run_here(run.values, run.patience))
+        return self._outputs(run.values, state, before)
 
     async def run(
         self, inputs: Inputs, *, state: State | None = None, priority: Priority = "normal"
-    ) -> dict[str, Array]:
+    ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
-        from pipeline.runtime import awaiting
-
-        stages, patience = self._stages or _closed(), _PATIENCE.get(priority)
-        if patience is None:
-            _bad_priority(priority)
-        values = self._signature.accept(inputs)
-        if state:
-            state.claim(self)
-        try:
-            values |= self._variables(state, values)
-            entry: Entry | None = stages.first
-            while entry:
-                stage = stages.find(entry, values) or await awaiting.off_loop(
-                    stages.prepare, entry, values
-                )
-                results = await awaiting.run_on_workers(
-                    stage.async_jobs, values, patience, has_async_nodes=stage.has_async_nodes
-                )
-                values, entry = stage.hand_on(values, results), stage.following
-            return values if self._is_plain else self._outputs(values, state)
-        finally:
-            if state:
-                state.release()
+        awaiting = _awaiting()
+        run, before = self._begin(self._stages or _closed(), inputs, state, priority)
+        while run.entry:
+            stage = run.find() or await awaiting.off_loop(run.prepare)
+            run.advance(stage, await awaiting.run_stage(stage, run.values, run.patience))
+        return self._outputs(run.values, state, before)
 
     def new_state(self) -> State:
         """Fresh state, to pass to each run of one sequence. Without it, every run starts fresh."""
         return State(self)
 
-    def _variables(self, state: State | None, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        if state and state.tensors:
-            return state.tensors
+    def _begin(
+        self, stages: Stages, inputs: Inputs, state: State | None, priority: Priority
+    ) -> tuple[Passage, Arrays | None]:
+        """The run, and what its state holds now."""
+        if priority not in _PATIENCE:
+            raise InvalidArgumentError(
+                f"priority: expected one of {list(_PATIENCE)}, got {priority!r}"
+            )
+        given = self._signature.accept(inputs)
+        fresh, before = self._fresh(given), None if state is None else tensors_of(state, self)
+        return Passage(stages, given | (before or fresh), fresh, _PATIENCE[priority]), before
+
+    def _fresh(self, inputs: Mapping[str, Array]) -> Arrays:
         return {name: each.fresh(inputs) for name, each in self._program.variables.items()}
 
-    def _outputs(self, values: dict[str, Array], state: State | None) -> dict[str, Array]:
+    def _outputs(self, results: Arrays, state: State | None, before: Arrays | None) -> Arrays:
+        """The caller's part of a run's results. The rest goes into its state."""
         program = self._program
         if state:
             # An update that is an output too is the caller's to change.
-            state.tensors = {
-                name: values[update].copy() if update in program.outputs else values[update]
-                for name, (update, *_) in program.variables.items()
+            after = {
+                name: results[update].copy() if update in program.outputs else results[update]
+                for name, (update, _, _) in program.variables.items()
             }
-        outputs = AliasedOutputs({name: values[name] for name in program.outputs})
-        outputs.aliases = program.output_aliases
-        return outputs
+            state.replace(before, after)
+        for name in self._hidden:
+            del results[name]
+        if program.output_aliases:
+            results = AliasedOutputs(results)
+            results.aliases = program.output_aliases
+        return results
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:
         """Each node's back end and kernel, and the memory plan.
@@ -145,9 +148,7 @@ class Model:
         blanks = {
             name: np.broadcast_to(np.zeros((), i.dtype), i.shape) for name, i in infos.items()
         }
-        return (self._stages or _closed()).prepare_shapes(
-            {**blanks, **self._variables(None, blanks)}
-        )
+        return (self._stages or _closed()).prepare_shapes(blanks | self._fresh(blanks))
 
     @contextlib.contextmanager
     def debug(self, callback: Callback, tensors: str | Sequence[str] = "*") -> Iterator[None]:
@@ -184,16 +185,20 @@ class Model:
         self.close()
 
 
-def _inferred(stage: Stage, name: str, declared: TensorInfo) -> TensorInfo:
+def _inferred(stage: Stage, name: str, declared: TensorInfo, *, is_static: bool) -> TensorInfo:
     if not (found := stage.plan.outputs.get(name)):
         return declared
-    shape = (FREE if axis == stage.bounded.get(name) else n for axis, n in enumerate(found.shape))
+    shape = [FREE if axis == stage.bounded.get(name) else n for axis, n in enumerate(found.shape)]
+    if not is_static:  # one plan tells only the rank and the type
+        shape = list(declared.shape) if declared.admits(found.shape) else [FREE] * found.ndim
     return TensorInfo(shape, found.dtype, declared.quantization)
+
+
+@functools.cache
+def _awaiting() -> Any:
+    """Imported at the first `run`, as asyncio is slow to import."""
+    return importlib.import_module("pipeline.runtime.awaiting")
 
 
 def _closed() -> NoReturn:
     raise PipelineError("the model is closed")
-
-
-def _bad_priority(priority: str) -> NoReturn:
-    raise InvalidArgumentError(f"priority: expected one of {list(_PATIENCE)}, got {priority!r}")

@@ -17,6 +17,10 @@ from workloads.layers import Copy
 from workloads.nodes import Node, Origin, Tensor, in_order, standing_for
 from workloads.workload import NativeWorkload, QueueDescriptor, Workload
 
+_TINY_NANOSECONDS = 20_000
+"""Less than it costs to hand a run to a worker and hear back."""
+_STEP_NANOSECONDS = 20
+
 
 class Plan:
     """It holds nothing of any run: those bring their own arena, inputs and outputs."""
@@ -54,6 +58,9 @@ class Plan:
         self.steps = self._steps([*nodes, *copies], set(taps), storage)
         self.seats = seats_for(self.steps, threads)
         self.tasks = cut_into_tasks(self.steps, self.seats)
+        self.has_python_steps = any(step.call is None for step in self.steps)
+        time = sum(step.call.nanoseconds + _STEP_NANOSECONDS for step in self.steps if step.call)
+        self.is_tiny = not self.has_python_steps and self.seats == 1 and time < _TINY_NANOSECONDS
         callers = [storage.handle(t).root for t in (*inputs.values(), *outputs.values())]
         for base, handle in enumerate(callers, ARENA + 1):
             if handle.constant is None:

@@ -41,7 +41,7 @@ class Signature:
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, TensorInfo]:
         infos = dict(self.inputs)
         for name, shape in self.by_name(shapes).items():
-            infos[name] = TensorInfo(shape, infos[name].dtype)
+            infos[name] = TensorInfo(shape, infos[name].dtype, infos[name].quantization)
             if not infos[name].is_static or not self.inputs[name].admits(infos[name].shape):
                 raise InvalidArgumentError(
                     f"input {name!r}: expected {self.inputs[name]}, got the shape {tuple(shape)}"
@@ -93,7 +93,8 @@ def _as_array(name: str, info: TensorInfo, value: Any) -> Array:
 class AliasedOutputs(dict[str, Array]):
     """Outputs by tensor name, which also answer to the names in the model's signature."""
 
-    aliases: Mapping[str, str] = {}
+    __slots__ = ("aliases",)
+    aliases: Mapping[str, str]
 
     def __missing__(self, name: str) -> Array:
         if self.aliases.get(name) not in self:

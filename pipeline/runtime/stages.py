@@ -15,17 +15,19 @@ from pipeline.graph.passes import simplify
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Segment, ValuesNeededError, extent_name, specialise
 from pipeline.runtime.assignment import assign_and_fuse
-from pipeline.runtime.debugging import Tap, debug_node, is_recomputed
-from pipeline.runtime.job import Job
+from pipeline.runtime.debugging import Tap, debug_nodes, tapped_tensors
+from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.plan import Plan
+from pipeline.runtime.scheduler.workers import pool_size
 from workloads.backend import Backend, Progress, WorkloadFactory
-from workloads.cpu.cores import usable_cores
 from workloads.rewrite import Network
 
 MOST_PLANS = 32
 """Kept for each model. Past that, the one used least recently is dropped."""
 _ARENA_BUDGET = 16 << 20
 _MOST_ARENAS = 32
+_IDLE_ARENA_BUDGET = 256 << 20
+"""Plans used less recently than those that fill this give up their arenas."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,21 @@ class Stage:
         self.bounded = {name: bounded.axis for name, bounded in segment.bounded.items()}
         self.has_async_nodes = any(workload.is_async for workload in plan.workloads.values())
         # Enough for every core, and for small models enough to queue a batch of requests.
-        limit = max(usable_cores() + 1, min(_MOST_ARENAS, _ARENA_BUDGET // (plan.arena_bytes + 1)))
+        limit = max(pool_size() + 1, min(_MOST_ARENAS, _ARENA_BUDGET // (plan.arena_bytes + 1)))
         # Apart, so that `run_sync` on a loop's thread never waits for that loop.
         self.sync_jobs = ArenaPool(partial(Job, plan, is_sync=True), limit)
         self.async_jobs = ArenaPool(partial(Job, plan, is_sync=False), limit)
 
-    def hand_on(self, given: Mapping[str, Array], results: dict[str, Array]) -> dict[str, Array]:
+    def run_here(self, given: Arrays, patience: int) -> Arrays | None:
+        """None if `given` lacks an input, as a dense array of the planned shape and type."""
+        jobs = self.sync_jobs
+        job = jobs.acquire()
+        try:
+            return job.run_here(given, patience)
+        finally:
+            jobs.release(job)
+
+    def hand_on(self, given: Arrays, results: Arrays) -> Arrays:
         """The next segment's inputs, or the model's outputs."""
         for name, axis in self.bounded.items():
             extent = results.pop(extent_name(name)).item()
@@ -79,6 +90,8 @@ class Stages:
         self._settings, self.taps = settings, taps
         self._cache: OrderedDict[Hashable, Stage] = OrderedDict()
         self._locks: dict[int, threading.Lock] = {}
+        self.recent: tuple[Stage, Arrays] | None = None
+        """The last run's only stage, if shapes alone chose it, and fresh state for those shapes."""
 
     def prepared(self) -> list[Stage]:
         return list(self._cache.values())
@@ -104,7 +117,16 @@ class Stages:
             )
             if len(self._cache) > MOST_PLANS:
                 self._cache.popitem(last=False)
+            self._trim_arenas()
             return stage
+
+    def _trim_arenas(self) -> None:
+        held = 0
+        for stage in reversed(self.prepared()):
+            for jobs in (stage.sync_jobs, stage.async_jobs):
+                held += jobs.created * stage.plan.arena_bytes
+                if held > _IDLE_ARENA_BUDGET:
+                    jobs.trim()
 
     def prepare_shapes(self, blanks: Mapping[str, Array]) -> Stage | None:
         """The first stage for inputs shaped like these, unless it depends on their values."""
@@ -117,27 +139,10 @@ class Stages:
 
     def _plan(self, program: Program, segment: Segment) -> Plan:
         backends = list(self._settings.factories)
-        tapped = {
-            name: named.tensor
-            for name, named in segment.named.items()
-            if not named.tensor.is_constant and any(tap.matches(name) for tap in self.taps)
-        }
+        tapped = tapped_tensors(segment, self.taps)
         main = assign_and_fuse(simplify(Network(segment.outputs, tapped)), backends)
         side = Network(main.taps, settled=frozenset(main.nodes))
-        recomputed = {name for name, tensor in side.outputs.items() if is_recomputed(tensor, side)}
-        taps = [
-            debug_node(
-                tap,
-                name,
-                segment.named[name],
-                tensor,
-                name in recomputed,
-                program.quantization.get(name),
-            )
-            for name, tensor in assign_and_fuse(side, backends).outputs.items()
-            for tap in self.taps
-            if tap.matches(name)
-        ]
+        taps = debug_nodes(self.taps, program, segment, side, assign_and_fuse(side, backends))
         settings = self._settings
         return Plan(
             segment.inputs,

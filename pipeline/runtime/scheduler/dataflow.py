@@ -38,7 +38,7 @@ def admit(pool: Pool, run: Run) -> None:
         ahead, behind = ahead.previous, ahead
     _link(pool, ahead, run)
     _link(pool, run, behind)
-    if pool.is_stopping:
+    if pool.is_stopping and run.needs_threads:
         run.status = CANCELLED
     settle(pool, run)
 

@@ -1,7 +1,4 @@
-"""The scheduler's entry points. Workers stay inside `work`, and so never take the GIL."""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+"""Executing runs. Workers stay inside `work`, and so never take the GIL."""
 
 from pipeline.runtime.scheduler.dataflow import admit, claim, leave, rouse, settle, take
 from pipeline.runtime.scheduler.locking import SPIN_NANOSECONDS, lock, sleep, spin, unlock, wake
@@ -13,9 +10,9 @@ from pipeline.runtime.scheduler.records import (
     Pool,
     Run,
     Step,
+    Task,
     Worker,
 )
-from workloads.cpu.compiler.unit import Unit
 from workloads.cpu.simd import native
 from workloads.cpu.simd.structs import bytes_at, null
 from workloads.cpu.simd.system import (
@@ -44,26 +41,44 @@ def _is_live(step: Step, run: Run) -> bool:
 
 
 @native
+def _execute_chunk(task: Task, chunk: int, scratch: int) -> None:
+    run = task.run
+    for index in range(task.step_count):
+        step = task.steps[index]
+        if atomic_load(run, "status"):
+            return
+        if _is_live(step, run):
+            begin, end = 0, step.units
+            if task.chunks > 1:
+                grains = (step.units + step.grain - 1) // step.grain
+                begin = grains * chunk // task.chunks * step.grain
+                end = min(end, grains * (chunk + 1) // task.chunks * step.grain)
+            fault = call(step.entry, step.arguments, begin, end, run.bases, scratch)
+            if fault:
+                run.failed_step = step
+                atomic_store(run, "status", fault)
+
+
+@native
 def _execute(worker: Worker, deadline: int) -> None:
     task, chunk = worker.task, worker.chunk
     run = task.run
-    scratch = run.scratch + worker.seat * run.scratch_bytes
     while chunk >= 0:
-        for index in range(task.step_count):
-            step = task.steps[index]
-            if atomic_load(run, "status"):
-                return
-            if _is_live(step, run):
-                grains = (step.units + step.grain - 1) // step.grain
-                begin = grains * chunk // task.chunks * step.grain
-                end = min(step.units, grains * (chunk + 1) // task.chunks * step.grain)
-                fault = call(step.entry, step.arguments, begin, end, run.bases, scratch)
-                if fault:
-                    run.failed_step = step
-                    atomic_store(run, "status", fault)
-        if task.chunks == 1 or nanoseconds() > deadline:
+        _execute_chunk(task, chunk, run.scratch + worker.seat * run.scratch_bytes)
+        if task.chunks == 1 or atomic_load(run, "status") or nanoseconds() > deadline:
             return
         chunk = claim(task, worker.seat)
+
+
+@native
+def execute_alone(run: Run) -> None:
+    """The whole of a run of native tasks, without the pool."""
+    mode = flush_subnormals()
+    run.status = 0
+    for index in range(run.task_count):
+        for chunk in range(run.tasks[index].chunks):
+            _execute_chunk(run.tasks[index], chunk, run.scratch)
+    set_float_mode(mode)
 
 
 @native
@@ -119,12 +134,11 @@ def submit_and_work(worker: Worker) -> int:
 
 
 @native
-def submit(pool: Pool, run: Run) -> int:
+def submit(pool: Pool, run: Run) -> None:
     lock(pool)
     admit(pool, run)
     rouse(pool)
     unlock(pool)
-    return 0
 
 
 @native
@@ -149,7 +163,7 @@ def collect(pool: Pool, mailbox: Mailbox) -> int:
 
 @native
 def stop(pool: Pool) -> int:
-    """Cancels every run, and makes every worker return."""
+    """Makes every worker return, and cancels the runs that cannot do without them."""
     lock(pool)
     pool.is_stopping, pool.has_news = 1, 1
     while pool.native_sleepers:
@@ -159,8 +173,9 @@ def stop(pool: Pool) -> int:
     run = pool.first
     while run:
         following = run.next
-        atomic_store(run, "status", CANCELLED)
-        settle(pool, run)
+        if run.needs_threads:
+            atomic_store(run, "status", CANCELLED)
+            settle(pool, run)
         run = following
         if pool.to_signal:  # it has room for one
             unlock(pool)
@@ -168,10 +183,3 @@ def stop(pool: Pool) -> int:
             run = pool.first
     unlock(pool)
     return 0
-
-
-@dataclass(frozen=True)
-class Scheduler(Unit):
-    def exports(self) -> Mapping[str, Callable[..., int]]:
-        routines: list[Callable[..., int]] = [work, submit_and_work, submit, cancel, collect, stop]
-        return {routine.__name__: routine for routine in routines}

@@ -10,6 +10,8 @@ from workloads.cpu.simd.structs import Struct, struct
 
 # `Run.status`, where it is not zero or a kernel's fault.
 CANCELLED = -1
+MISFIT = -2
+"""The run never started, as an array is not the one that its binding describes."""
 
 # `Worker.role`
 NATIVE, PYTHON, CALLER = range(3)
@@ -49,7 +51,30 @@ class Task(Struct):
 
 
 @struct
+class Binding(Struct):
+    """What an input or output array must be. `name` and `dtype` are Python objects."""
+
+    name: int
+    dtype: int
+    ndim: int
+    shape: Pointer
+
+
+@struct
 class Run(Struct):
+    bindings: Binding
+    """The inputs, then the outputs, in the order of their bases."""
+    input_count: int
+    binding_count: int
+    array_type: int
+    inputs: int
+    outputs: int
+    """This and `inputs` are the Python dicts of the run in flight, whose caller holds them."""
+
+    pool: Pool
+    is_tiny: int
+    needs_threads: int
+    """Whether it cannot finish on its caller's thread alone."""
     tasks: Task
     task_count: int
     bases: Pointer

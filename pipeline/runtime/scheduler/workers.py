@@ -1,7 +1,9 @@
 """The threads of the process's one pool."""
 
 import atexit
+import contextlib
 import ctypes
+import functools
 import os
 import threading
 import time
@@ -9,7 +11,7 @@ import weakref
 from typing import Any, Protocol, TypeVar
 
 from memory.allocation import allocate
-from pipeline.runtime.scheduler.native import Scheduler
+from pipeline.runtime.scheduler.calling import Scheduler, builtin_maker
 from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Pool, Task, Worker
 from workloads.cpu.compiler import linker
 from workloads.cpu.cores import usable_cores
@@ -38,6 +40,11 @@ def new_record(cls: type[Record], **fields: int) -> Record:
     return record
 
 
+@functools.cache
+def pool_size() -> int:
+    return min(usable_cores(), MOST_WORKERS)
+
+
 class PythonSteps(Protocol):
     def execute_step(self, step_address: int) -> None: ...
 
@@ -46,7 +53,7 @@ class WorkerPool:
     """Threads start when they are first needed, so a single-threaded program has none."""
 
     def __init__(self) -> None:
-        self.size = min(usable_cores(), MOST_WORKERS)
+        self.size = pool_size()
         self._record = new_record(Pool, size=self.size)
         self.address = ctypes.addressof(self._record)
         self.runs: weakref.WeakValueDictionary[int, PythonSteps] = weakref.WeakValueDictionary()
@@ -61,10 +68,10 @@ class WorkerPool:
             prototype = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE
             return prototype(ctypes.c_int64, *[ctypes.c_void_p] * arity)(entries[name])
 
-        self.work = function("work", 1, holds_gil=False)
-        self.submit_and_work = function("submit_and_work", 1, holds_gil=False)
+        self.run_here_for = builtin_maker("run_here", entries["run_here"])
+        self.start_for = builtin_maker("start", entries["start"])
+        self._work = function("work", 1, holds_gil=False)
         # These are over in microseconds. Getting the GIL back could take milliseconds.
-        self.submit = function("submit", 2, holds_gil=True)
         self.cancel = function("cancel", 2, holds_gil=True)
         self.collect = function("collect", 2, holds_gil=True)
         self._stop = function("stop", 1, holds_gil=True)
@@ -92,14 +99,15 @@ class WorkerPool:
 
     def _serve(self, role: int) -> None:
         worker: Any = self.new_worker(role)
-        while not self.work(ctypes.addressof(worker)):
+        while not self._work(ctypes.addressof(worker)):
             task: Any = Task.from_address(worker.task)
             with self._lock:
                 self._idle_python_threads -= 1
                 # A callback may block, so keep one thread free for the other branches.
                 has_room = len(self._threads[PYTHON]) < _MOST_PYTHON_THREADS
                 if not self._idle_python_threads and has_room and not self._record.is_stopping:
-                    self._start(PYTHON)
+                    with contextlib.suppress(RuntimeError):  # the system has no more to give
+                        self._start(PYTHON)
             self.runs[task.run].execute_step(task.steps)
             with self._lock:
                 self._idle_python_threads += 1
@@ -129,6 +137,7 @@ def _drop_pool() -> None:
     """Its threads did not come through the fork, and one of them may have held its lock."""
     global _pool, _pool_lock
     _pool, _pool_lock = None, threading.Lock()
+    pool_size.cache_clear()
 
 
 def _stop_pool() -> None:

@@ -28,7 +28,8 @@ def _toolchain() -> tuple[object, ...]:
     assert numba and numba.origin
     numba_version = hashlib.sha256(Path(numba.origin).with_name("_version.py").read_bytes())
     shared = ("workloads.cpu.simd", "workloads.cpu.compiler", "workloads.cpu.kernels")
-    return llvmlite.__version__, numba_version.digest(), *map(_source_digest, shared)
+    python = sys.implementation.cache_tag, sys.abiflags
+    return python, llvmlite.__version__, numba_version.digest(), *map(_source_digest, shared)
 
 
 @functools.cache
