@@ -15,7 +15,8 @@ class Passage:
         """The inputs of the stage at `entry`, and after the last stage the results."""
 
     def find(self) -> Stage | None:
-        return self.entry and self._stages.find(self.entry, self.values)
+        assert self.entry
+        return self._stages.find(self.entry, self.values)
 
     def prepare(self) -> Stage:
         assert self.entry

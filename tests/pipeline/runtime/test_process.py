@@ -1,0 +1,128 @@
+"""Signals, exit, fork and imports, each in a process of its own."""
+
+import pytest
+
+from tests.support.probes import dense_chain, output_of
+
+PRELUDE = """
+        import asyncio, os, signal, sys, threading, time
+        import numpy as np
+        from tests.support.probes import *
+"""
+
+
+@pytest.fixture(autouse=True, scope="module")
+def warm_cache():
+    dense_chain(1, rows=1024)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_interrupts_run_sync_and_leaves_the_model_usable(threads):
+    script = f"""{PRELUDE}
+        model, x = dense_chain(120, rows=16384, threads={threads})
+        expected = model.run_sync(x)["y"]
+        jobs = stage_of(model).sync_jobs
+        jobs.release(job := jobs.acquire())
+
+        def interrupt():
+            wait_until(lambda: not job.record.is_done)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        try:
+            model.run_sync(x)
+        except KeyboardInterrupt:
+            print(job.record.tasks_left > 0, job.record.workers, job.record.is_done, jobs.leased)
+        print(np.array_equal(model.run_sync(x)["y"], expected))
+    """
+    assert output_of(script).split() == ["True", "0", "1", "0", "True"]
+
+
+def test_a_storm_of_signals_loses_no_arena_and_damages_no_result():
+    script = f"""{PRELUDE}
+        model, x = dense_chain(2, rows=1024)
+        expected, interrupted = model.run_sync(x)["y"], 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in np.random.default_rng(0).uniform(1e-5, 1e-3, 500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    assert np.array_equal(model.run_sync(x)["y"], expected)
+            except KeyboardInterrupt:
+                interrupted += 1
+        print(interrupted, stage_of(model).sync_jobs.leased)
+    """
+    assert output_of(script) == "500 0"
+
+
+def test_the_process_exits_cleanly_with_runs_in_flight():
+    script = f"""{PRELUDE}
+        model, x = dense_chain(100, rows=8192)
+        finished = []
+
+        def keep_running():
+            while True:
+                finished.append(model.run_sync(x) and None)
+
+        threading.Thread(target=keep_running, daemon=True).start()
+        wait_until(lambda: finished)
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda loop, context: None)
+        runs = [loop.create_task(model.run(x)) for _ in range(3)]
+        loop.run_until_complete(asyncio.sleep(0))
+        print("leaving")
+    """
+    assert output_of(script) == "leaving"
+
+
+def test_workers_are_joined_at_exit_and_a_later_handler_can_still_run_a_model():
+    script = f"""
+        import atexit
+        atexit.register(lambda: print(workers(), np.array_equal(model.run_sync(x)["y"], expected)))
+        {PRELUDE}
+        workers = lambda: any("pipeline-worker" in each.name for each in threading.enumerate())
+        model, x = dense_chain(6, rows=1024)
+        expected = asyncio.run(model.run(x))["y"]
+        print(workers())
+    """
+    assert output_of(script).split() == ["True", "False", "True"]
+
+
+def test_a_forked_child_builds_its_own_pool():
+    script = f"""{PRELUDE}
+        model, x = dense_chain(6, rows=1024)
+        expected, stop = asyncio.run(model.run(x))["y"], threading.Event()
+        python_model = model_of(lambda x: x * 2)
+
+        def works():
+            results = model.run_sync(x), asyncio.run(model.run(x))
+            doubled = python_model.run_sync([2.0])["y"]
+            return all(np.array_equal(each["y"], expected) for each in results) and doubled == 4
+
+        def keep_running():
+            while not stop.is_set():
+                assert works()
+
+        assert works()
+        (thread := threading.Thread(target=keep_running)).start()
+        statuses = []
+        for _ in range(8):
+            if not (child := os.fork()):
+                signal.alarm(PATIENCE)
+                sys.exit(0 if works() else 1)
+            statuses.append(os.waitpid(child, 0)[1])
+        stop.set()
+        thread.join()
+        print(set(statuses))
+    """
+    assert output_of(script) == "{0}"
+
+
+def test_a_warm_single_threaded_run_imports_no_compiler_and_starts_no_thread():
+    script = f"""{PRELUDE}
+        model, x = dense_chain(1, rows=1024, threads=1)
+        model.run_sync(x)
+        print({{"numba", "workloads.cpu.compiler.children"}} & set(sys.modules))
+        print(threading.active_count())
+    """
+    assert output_of(script).split() == ["set()", "1"]
