@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -56,10 +57,14 @@ def start(engine: str, case: Case, folder: Path) -> Start:
     """From starting a process to its first result, with the kernel cache in `folder`."""
     inputs = folder / "inputs.npz"
     np.savez(inputs, allow_pickle=False, **case.samples[0])
+    environment = os.environ | {"PIPELINE_CACHE_DIR": str(folder / "kernels")}
+    # An installed package has its bytecode, which a checkout may lack.
+    environment["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     began = time.time()
     child = subprocess.run(
         [sys.executable, "-m", "benchmarks.first_result", engine, case.path.absolute(), inputs],
-        env=os.environ | {"PIPELINE_CACHE_DIR": str(folder / "kernels")},
+        env=environment,
         cwd=Path(__file__).parents[1],
         stdout=subprocess.PIPE,
         check=True,
@@ -71,6 +76,9 @@ def start(engine: str, case: Case, folder: Path) -> Start:
 def start_up(case: Case, repeats: int) -> Iterator[str]:
     engines = (OURS, PEER) if case.path.suffix == ".onnx" else (OURS,)
     with TemporaryDirectory() as folder:
+        for engine in engines:
+            start(engine, case, Path(folder))  # to write the bytecode
+        shutil.rmtree(Path(folder) / "kernels")
         yield f"{OURS}, empty cache: {start(OURS, case, Path(folder))}"
         rounds = [[start(engine, case, Path(folder)) for engine in engines] for _ in range(repeats)]
     for engine, starts in zip(engines, zip(*rounds, strict=True), strict=True):

@@ -28,6 +28,7 @@ class TensorHandle:
     def __init__(self, info: TensorInfo) -> None:
         self.info = info
         self.constant: Array | None = None
+        self.is_dropped = False
         self.parent: TensorHandle | None = None
         self._offset_in_parent = 0
         self._address: Address | None = None
@@ -61,13 +62,18 @@ class TensorHandle:
         if self.parent:
             base, offset = self.parent.address
             return Address(base, offset + self._offset_in_parent)
-        if self.constant is not None:
+        if self.constant is not None and self._address is None:
             # Only now, since most constants are repacked and never read where they lie.
             self.constant = np.require(self.constant, requirements=["C", "A"])
-            return Address(SHARED, address_of(self.constant))
+            self._address = Address(SHARED, address_of(self.constant))
         if self._address is None:
             raise PipelineError(f"the handle of {self.info} has no memory until it is planned")
         return self._address
+
+    def drop_unless_addressed(self) -> None:
+        """Lets go of a constant that native code was never pointed at."""
+        if self.constant is not None and self._address is None:
+            self.constant, self.is_dropped = None, True
 
 
 class WorkingMemory:

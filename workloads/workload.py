@@ -120,7 +120,10 @@ class NativeCall:
 
 
 class NativeWorkload(Workload):
-    """A workload that the scheduler runs without the GIL, by making its calls in turn."""
+    """A workload that the scheduler runs without the GIL, by making its calls in turn.
+
+    A constant input is freed unless its address has been taken by `post_allocation_configure`.
+    """
 
     calls: Sequence[NativeCall]
 

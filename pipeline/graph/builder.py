@@ -40,7 +40,7 @@ class Graph:
         self.outputs[name] = tensor
 
     def _require_unused(self, name: str) -> None:
-        if not name or name in self.inputs or name in self.outputs:
+        if not isinstance(name, str) or not name or name in self.inputs or name in self.outputs:
             raise InvalidArgumentError(f"expected a new name for an input or output, got {name!r}")
 
     def program(self) -> Program:

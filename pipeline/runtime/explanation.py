@@ -6,12 +6,20 @@ from memory import TensorHandle
 from memory.handles import ARENA
 from pipeline.runtime.plan import Plan
 
+_WIDEST = 48
+
 
 def explain(plan: Plan) -> str:
     rows = [("node", "back end", "layer", "kernel", "output", "memory")]
     for node, workload in plan.workloads.items():
         output = workload.descriptor.outputs[0]
-        cells = (node.name, node.backend or "-", node.layer.kind, workload.kernel, str(output.info))
+        cells = (
+            _elided(node.name),
+            node.backend or "-",
+            node.kind,
+            workload.kernel,
+            str(output.info),
+        )
         rows.append((*cells, _place(output)))
     summary = (
         f"{len(plan.workloads)} workloads in {len(plan.tasks)} tasks, on up to {plan.seats} "
@@ -19,6 +27,12 @@ def explain(plan: Plan) -> str:
         f"for {_size(plan.unshared_bytes)} of tensors."
     )
     return "\n".join([*_table(rows), "", summary])
+
+
+def _elided(name: str) -> str:
+    """Converters join the names of all that they fuse, to hundreds of characters."""
+    half = _WIDEST // 2 - 2
+    return name if len(name) <= _WIDEST else f"{name[:half]}...{name[-half:]}"
 
 
 def _place(handle: TensorHandle) -> str:
@@ -33,6 +47,6 @@ def _size(nbytes: int) -> str:
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     # A model's names are text, never terminal commands.
     rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [min(48, max(map(len, column))) for column in zip(*rows, strict=True)]
+    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()

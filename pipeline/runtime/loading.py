@@ -42,6 +42,10 @@ def load(
     """
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InvalidArgumentError(f"threads: expected a positive integer, got {threads!r}")
+    for option, value in {"shapes": shapes, "constants": constants, "state": state}.items():
+        if value is not None and not isinstance(value, Mapping):
+            found = type(value).__name__
+            raise InvalidArgumentError(f"{option}: expected a dict by input name, got {found}")
     factories = {backend: backend.create_factory() for backend in backends_from(backends)}
     program = _with_constants(read(source), constants or {})
     shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from memory import Address, TensorHandle
 from memory.allocation import ALIGNMENT, round_up
@@ -20,6 +21,15 @@ from workloads.workload import NativeWorkload, QueueDescriptor, Workload
 _TINY_NANOSECONDS = 20_000
 """Less than it costs to hand a run to a worker and hear back."""
 _STEP_NANOSECONDS = 20
+
+
+class Label(NamedTuple):
+    """The node that a workload was made for."""
+
+    position: int
+    name: str
+    backend: str | None
+    kind: str
 
 
 class Plan:
@@ -44,18 +54,23 @@ class Plan:
         self.outputs = {name: tensor.info for name, tensor in outputs.items()}
 
         by_id = {backend.id: factory for backend, factory in factories.items()}
-        self.workloads: dict[Node, Workload] = {}
+        created: dict[Node, Workload] = {}
         for node in (*nodes, *copies):
             if node not in storage.idle:
                 handles = (tuple(map(storage.handle, side)) for side in (node.inputs, node.outputs))
                 descriptor = QueueDescriptor(node.layer, next(handles), next(handles), node.name)
                 create = by_id[node.backend].create_workload if node.backend else DebugWorkload
-                self.workloads[node] = create(descriptor)
+                created[node] = create(descriptor)
         for backend, factory in by_id.items():
-            own = [workload for node, workload in self.workloads.items() if node.backend == backend]
+            own = [workload for node, workload in created.items() if node.backend == backend]
             factory.after_workloads_created(own, progress)
 
-        self.steps = self._steps([*nodes, *copies], set(taps), storage)
+        # No node is kept, since through them a plan would hold every folded weight.
+        self.workloads = {
+            Label(index, node.name, node.backend, node.layer.kind): workload
+            for index, (node, workload) in enumerate(created.items())
+        }
+        self.steps = _steps([*nodes, *copies], created, set(taps), storage)
         self.seats = seats_for(self.steps, threads)
         self.tasks = cut_into_tasks(self.steps, self.seats)
         self.has_python_steps = any(step.call is None for step in self.steps)
@@ -70,32 +85,27 @@ class Plan:
         self.scratch_bytes = round_up(scratch, ALIGNMENT)
         for workload in self.workloads.values():
             workload.post_allocation_configure()
+        self._drop_repacked_constants()
 
     @property
     def arena_bytes(self) -> int:
         return self.tensor_bytes + self.seats * self.scratch_bytes
 
-    def _steps(self, nodes: Sequence[Node], taps: set[Node], storage: Storage) -> list[Step]:
-        steps: list[Step] = []
-        writers: dict[Tensor, frozenset[int]] = defaultdict(frozenset)
-        last_tap: frozenset[int] = frozenset()
-        for node in nodes:
-            after = frozenset().union(*(writers[tensor] for tensor in node.inputs))
-            if workload := self.workloads.get(node):
-                guards = [(storage.handle(condition), value) for condition, value in node.guards]
-                after |= last_tap if node in taps else frozenset()
-                for call in workload.calls if isinstance(workload, NativeWorkload) else [None]:
-                    steps.append(Step(workload, call, after, guards))
-                    after = frozenset([len(steps) - 1])
-                last_tap = after if node in taps else last_tap
-            writers |= dict.fromkeys(node.outputs, after)
-        return steps
+    def _drop_repacked_constants(self) -> None:
+        inputs: set[TensorHandle] = set()
+        read: set[TensorHandle] = set()
+        for step in self.steps:
+            inputs.update(step.workload.descriptor.inputs)
+            read.update(condition for condition, _ in step.guards)
+            read.update(() if step.call else step.workload.descriptor.inputs)
+        for handle in inputs - read:
+            handle.drop_unless_addressed()
 
     def accesses(self) -> Iterator[Access]:
         for step, after in zip(self.steps, predecessors(self.tasks), strict=True):
             descriptor = step.workload.descriptor
             reads = [*descriptor.inputs, *(condition for condition, _ in step.guards)]
-            yield Access(reads, descriptor.outputs, after)
+            yield Access([h for h in reads if not h.is_dropped], descriptor.outputs, after)
 
     def _place_in_arena(self, elsewhere: set[TensorHandle]) -> tuple[int, int]:
         readers: dict[TensorHandle, set[int]] = defaultdict(set)
@@ -111,6 +121,25 @@ class Plan:
         for root, offset in zip(roots, memory.offsets, strict=True):
             root.place(Address(ARENA, offset))
         return memory.nbytes, sum(lifetime.nbytes for lifetime in lifetimes)
+
+
+def _steps(
+    nodes: Sequence[Node], workloads: Mapping[Node, Workload], taps: set[Node], storage: Storage
+) -> list[Step]:
+    steps: list[Step] = []
+    writers: dict[Tensor, frozenset[int]] = defaultdict(frozenset)
+    last_tap: frozenset[int] = frozenset()
+    for node in nodes:
+        after = frozenset().union(*(writers[tensor] for tensor in node.inputs))
+        if workload := workloads.get(node):
+            guards = [(storage.handle(condition), value) for condition, value in node.guards]
+            after |= last_tap if node in taps else frozenset()
+            for call in workload.calls if isinstance(workload, NativeWorkload) else [None]:
+                steps.append(Step(workload, call, after, guards))
+                after = frozenset([len(steps) - 1])
+            last_tap = after if node in taps else last_tap
+        writers |= dict.fromkeys(node.outputs, after)
+    return steps
 
 
 def _in_own_buffers(

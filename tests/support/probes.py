@@ -44,13 +44,15 @@ class ProbeWorkload(NativeWorkload):
         size = descriptor.inputs[0].info.size
         self.calls = [NativeCall(size, descriptor.layer.nanoseconds, entry=entry)]
 
+    def post_allocation_configure(self):
+        self._addresses = self.descriptor.inputs[0].address, self.descriptor.outputs[0].address
+
     def _run(self, arguments, begin, end, bases, scratch):
-        def view(handle):
-            base, offset = handle.address
+        def view(base, offset):
             start = ctypes.c_int64.from_address(bases + 8 * base).value + offset
             return np.frombuffer((ctypes.c_float * end).from_address(start), np.float32)[begin:]
 
-        x, y = view(self.descriptor.inputs[0]), view(self.descriptor.outputs[0])
+        x, y = (view(*address) for address in self._addresses)
         self.descriptor.layer.hook(float(x[0]))
         y[:] = x + 1
         return 0

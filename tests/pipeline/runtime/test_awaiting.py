@@ -26,7 +26,7 @@ on_both_loops = pytest.mark.parametrize("loop", ["asyncio", "trio"])
 
 
 def pipe_of(inbox):
-    """A function that tells whether the inbox's pipe is still open, even if its number is reused."""
+    """A function for whether the inbox's pipe is still open, even if its number is reused."""
     identity = os.fstat(inbox.descriptor).st_ino
 
     def is_open():

@@ -26,6 +26,7 @@ class _Child:
         # NUMBA_DISABLE_JIT and its like are meant for the user's own numba code.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
         environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        self._path = list(sys.path)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "workloads.cpu.compiler.child"],
             stdin=subprocess.PIPE,
@@ -52,8 +53,8 @@ class _Child:
         return reply
 
     @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
+    def is_usable(self) -> bool:
+        return self._process.poll() is None and self._path == sys.path
 
     def stop(self) -> None:
         self._process.kill()
@@ -76,7 +77,7 @@ class _IdleChildren:
             child = self._idle.pop() if self._idle else None
         if child and child.retirement:
             child.retirement.cancel()
-        if child and not child.is_alive:
+        if child and not child.is_usable:
             child.stop()
             return self.take()
         return child

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from memory import Address, InvalidArgumentError, TensorHandle, TensorInfo, WorkingMemory
+from memory.allocation import allocate
+from memory.dtypes import FLOAT32, INT32
+from memory.handles import ARENA
+from workloads.cpu.backend import CpuBackend
+from workloads.cpu.cores import cgroup_quota
+from workloads.layers import Elementwise, Softmax
+from workloads.reference.backend import ReferenceBackend
+from workloads.workload import QueueDescriptor, TypedWorkload
+
+
+def described(layer, inputs, outputs):
+    handles = (
+        tuple(TensorHandle(TensorInfo(*each)) for each in side) for side in (inputs, outputs)
+    )
+    return QueueDescriptor(layer, *handles, "mine")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "message"),
+    [
+        ([[(2,)]], [[(2,)]], "expected 2 inputs, got 1"),
+        ([[(2,)], [(3,)]], [[(3,)]], r"\(2,\) and \(3,\)"),
+        ([[(2,)], [(2,)]], [[(3,)]], r"expected outputs float32\[2\], got float32\[3\]"),
+        ([[(2,)], [(2,)]], [[(2,), "int32"]], r"expected outputs float32\[2\], got int32\[2\]"),
+        ([[(2,)], [(2,)]], [], r"expected outputs float32\[2\]"),
+    ],
+)
+def test_an_invalid_descriptor_cannot_be_made(inputs, outputs, message):
+    with pytest.raises(InvalidArgumentError, match=f"add 'mine': .*{message}"):
+        described(Elementwise("add"), inputs, outputs)
+
+
+def test_a_typed_workload_takes_only_its_types():
+    class Typed(TypedWorkload):
+        data_types = (FLOAT32, INT32)
+
+        def execute(self, memory):
+            raise AssertionError
+
+    def negation(dtype):
+        return Typed(described(Elementwise("negative"), [[(2,), dtype]], [[(2,), dtype]]))
+
+    assert negation("float32").guid != negation("int32").guid
+    with pytest.raises(InvalidArgumentError, match="'mine': expected tensors all of float32 or"):
+        negation("int64")
+
+
+@pytest.mark.parametrize("backend", [CpuBackend, ReferenceBackend])
+def test_one_workload_executes_on_each_runs_own_memory(backend):
+    descriptor = described(Softmax(1), [[(1, 2)]], [[(1, 2)]])
+    (x,), (y,), factory = descriptor.inputs, descriptor.outputs, backend().create_factory()
+    workload = factory.create_workload(descriptor)
+    factory.after_workloads_created([workload])
+    x.place(Address(ARENA, 0))
+    y.place(Address(ARENA, 64))
+    workload.post_allocation_configure()
+    runs = [WorkingMemory(allocate(128)) for _ in range(2)]
+    runs[1].view(x)[:] = np.log([1, 3])
+    for memory in runs:
+        workload.execute(memory)
+    found = [memory.view(y)[0] for memory in runs]
+    np.testing.assert_allclose(found, [[0.5, 0.5], [0.25, 0.75]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "150000 100000"}, 1.5),
+        ("0::/a", {"a/cpu.max": "max 100000"}, np.inf),
+        ("0::/", {"cpu.max": "50000 100000\n"}, 0.5),
+        (
+            "5:memory:/a\n4:cpu,cpuacct:/a",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            3,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, np.inf),
+        ("", {}, np.inf),
+    ],
+)
+def test_the_tightest_cgroup_quota_counts(tmp_path, groups, files, cores):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cgroup_quota(tmp_path) == cores
