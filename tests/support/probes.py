@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 
 import pipeline
 from pipeline import ops
@@ -84,6 +83,8 @@ def model_of(build, shape=(1,), backends=None, **options):
 
 
 def onnx_text(graph):
+    import onnx.parser  # slow, and no child process needs it
+
     return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]>\n{graph}')
 
 

@@ -5,9 +5,9 @@ large model that is most of the time that reading takes, and three times the fil
 """
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import GraphProto, ModelProto, TensorProto
 
 from pipeline.errors import ModelError
+from pipeline.formats.onnx.messages import GraphProto, ModelProto, TensorProto
 
 _LARGE = 4096
 _VARINT, _DELIMITED = 0, 2

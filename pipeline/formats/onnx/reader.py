@@ -9,18 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from onnx import (
+from pipeline.errors import ModelError
+from pipeline.formats.onnx.bodies import Body, Site, Step
+from pipeline.formats.onnx.messages import (
     AttributeProto,
     FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
-    helper,
 )
-
-from pipeline.errors import ModelError
-from pipeline.formats.onnx.bodies import Body, Site, Step
 from pipeline.formats.onnx.parsing import parse
 from pipeline.formats.onnx.quantization import quantized_tensors
 from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, Operator, find_operator
@@ -41,7 +39,7 @@ _NODES_LISTED = 3
 
 def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program:
     """The program of an ONNX model, whose external data may lie only under `folder`."""
-    model, weights = (source, []) if isinstance(source, ModelProto) else parse(source)
+    model, weights = parse(source) if isinstance(source, bytes) else (source, [])
     if not model.graph.output:
         raise ModelError("expected a TFLite model, or an ONNX one whose graph has outputs")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
@@ -186,10 +184,14 @@ class Reader:
 
     def _value(self, attribute: AttributeProto) -> Any:
         match attribute.type:
-            case AttributeProto.INT | AttributeProto.FLOAT:
-                return helper.get_attribute_value(attribute)
-            case AttributeProto.INTS | AttributeProto.FLOATS:
-                return tuple(helper.get_attribute_value(attribute))
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

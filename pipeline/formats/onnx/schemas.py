@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, defs, helper
-from onnx.shape_inference import InferenceError
-
 from pipeline.errors import ModelError
+from pipeline.formats.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    NodeProto,
+    OperatorSetIdProto,
+)
 from pipeline.formats.onnx.registry import ONNX
 from workloads.errors import UnsupportedError
 from workloads.nodes import Tensor
@@ -20,6 +23,8 @@ def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def find_schema(domain: str, name: str, opset: int) -> Schema | None:
+    from onnx import defs
+
     if domain == ONNX and opset > defs.onnx_opset_version():
         return None
     try:
@@ -29,6 +34,8 @@ def find_schema(domain: str, name: str, opset: int) -> Schema | None:
 
 
 def holds_default(attribute: AttributeProto, domain: str, name: str, opset: int) -> bool:
+    from onnx import helper
+
     schema = find_schema(domain, name, opset)
     if schema is None or attribute.name not in schema.attributes:
         return False
@@ -41,6 +48,8 @@ def definition(
     schema: Schema, node: NodeProto, opset: int, inputs: Sequence[Tensor | None]
 ) -> FunctionProto:
     """The function that ONNX defines `node` as, with its attributes' defaults."""
+    from onnx.shape_inference import InferenceError
+
     if schema.has_context_dependent_function:
         call = NodeProto(input=[f"input{i}" if x else "" for i, x in enumerate(inputs)])
         call.MergeFrom(node)
@@ -69,5 +78,7 @@ def _newest(versions: Sequence[int], opset: int) -> int:
 
 
 def _serialised_type(x: Tensor) -> bytes:
+    from onnx import helper
+
     code = helper.np_dtype_to_tensor_dtype(x.dtype)
     return bytes(helper.make_tensor_type_proto(code, x.shape).SerializeToString())

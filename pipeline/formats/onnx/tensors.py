@@ -4,15 +4,28 @@ import math
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from memory import Array, Quantization, TensorInfo
 from memory.dtypes import DataType
 from memory.tensor_info import FREE
 from pipeline.errors import ModelError
+from pipeline.formats.onnx.messages import SparseTensorProto, TensorProto, ValueInfoProto
 from workloads.errors import UnsupportedError
 
 _NOT_REAL_NUMBERS = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
+# Each with the field that lists its values. Other types take the `onnx` package, a slow import.
+_USUAL_TYPES: dict[int, tuple[str, str]] = {
+    TensorProto.FLOAT: ("float32", "float_data"),
+    TensorProto.DOUBLE: ("float64", "double_data"),
+    TensorProto.FLOAT16: ("float16", ""),
+    TensorProto.BOOL: ("bool", "int32_data"),
+    TensorProto.INT8: ("int8", "int32_data"),
+    TensorProto.UINT8: ("uint8", "int32_data"),
+    TensorProto.INT16: ("int16", "int32_data"),
+    TensorProto.UINT16: ("uint16", "int32_data"),
+    TensorProto.INT32: ("int32", "int32_data"),
+    TensorProto.INT64: ("int64", "int64_data"),
+}
 
 
 def element_type(code: int) -> DataType:
@@ -20,6 +33,10 @@ def element_type(code: int) -> DataType:
     if code in _NOT_REAL_NUMBERS:
         name = TensorProto.DataType.Name(code).lower()
         raise UnsupportedError(f"tensors of {name} are not supported")
+    if code in _USUAL_TYPES:
+        return np.dtype(_USUAL_TYPES[code][0])
+    from onnx import helper
+
     if code not in helper.get_all_tensor_dtypes():
         raise ModelError(f"{code} is not an ONNX element type")
     return helper.tensor_dtype_to_np_dtype(code)
@@ -48,10 +65,16 @@ def read_array(
             raise ModelError(f"shape {tuple(tensor.dims)} has a negative dimension")
         if tensor.data_location == TensorProto.EXTERNAL:
             data = _external_bytes(tensor, dtype, folder)
+        elif data is None and tensor.HasField("raw_data"):
+            data = tensor.raw_data
+        if data is not None and dtype.isbuiltin == 1:
+            return np.frombuffer(data, dtype).reshape(tensor.dims)
+        if field := _USUAL_TYPES.get(tensor.data_type, ("", ""))[1]:
+            return np.array(getattr(tensor, field)).astype(dtype).reshape(tensor.dims)
+        from onnx import numpy_helper
+
         if data is None:
             return numpy_helper.to_array(tensor)
-        if dtype.isbuiltin == 1:
-            return np.frombuffer(data, dtype).reshape(tensor.dims)
         # Types narrower than a byte are packed.
         inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         return numpy_helper.to_array(inline)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.probes import dense_chain, output_of
+from tests.support.probes import dense_chain, onnx_text, output_of
 
 PRELUDE = """
         import asyncio, os, signal, sys, threading, time
@@ -126,3 +126,21 @@ def test_a_warm_single_threaded_run_imports_no_compiler_and_starts_no_thread():
         print(threading.active_count())
     """
     assert output_of(script).split() == ["set()", "1"]
+
+
+@pytest.mark.parametrize("protobuf", ["upb", "python"])
+def test_an_onnx_file_loads_without_the_slow_imports_which_still_work_later(tmp_path, protobuf):
+    text = "g (float[2] x) => (float[2] y) <float[2] w = {3, 4}> { y = Mul(x, w) }"
+    (tmp_path / "m.onnx").write_bytes(onnx_text(text).SerializeToString())
+    script = """
+        import os, sys, pipeline
+        run = lambda model: pipeline.load(model, backends=["reference"]).run_sync([1, 2])["y"]
+        print(run(os.environ["MODEL"]), {"onnx", "ml_dtypes", "asyncio"} & set(sys.modules))
+        import onnx
+        onnx.checker.check_model(model := onnx.load(os.environ["MODEL"]))
+        print(run(model))
+    """
+    found = output_of(
+        script, MODEL=str(tmp_path / "m.onnx"), PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=protobuf
+    )
+    assert found.splitlines() == ["[3. 8.] set()", "[3. 8.]"]

@@ -2,7 +2,6 @@
 
 from typing import Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from memory.dtypes import FLOAT32, FLOAT64, DataType
@@ -18,6 +17,8 @@ RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 def converted(x: Tensor, dtype: DataType, saturate: bool = True, mode: RoundMode = "up") -> Tensor:
     if dtype == x.dtype or not dtype.name.startswith("float8"):
         return x.astype(dtype)
+    import ml_dtypes
+
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _power_of_two(x.astype(FLOAT64), saturate, mode).astype(dtype)
     if saturate:
@@ -28,6 +29,8 @@ def converted(x: Tensor, dtype: DataType, saturate: bool = True, mode: RoundMode
 
 def _power_of_two(x: Tensor, saturate: bool, mode: RoundMode) -> Tensor:
     """Rounds to the powers of two that an 8-bit exponent can hold."""
+    import ml_dtypes
+
     low, high = 2.0**-127, 2.0**127
     inside = ops.clip(abs(x), low, high)
     nearest = inside.astype(ml_dtypes.float8_e8m0fnu).astype(FLOAT64)

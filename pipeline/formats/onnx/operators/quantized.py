@@ -6,7 +6,6 @@ spell them too, and one pass turns the pattern into exact integer layers.
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from memory import is_float
@@ -77,6 +76,8 @@ def quantize_linear(
     if is_float(zero.dtype):
         return converted(x / scale + zero.astype(divided_in), zero.dtype, saturate)
     if zero.dtype.kind == "V":  # narrower than a byte
+        import ml_dtypes
+
         limits = ml_dtypes.iinfo(zero.dtype)  # type: ignore[no-untyped-call]
         steps = ops.quantize(x, scale, zero.astype(np.int8))
         return ops.clip(steps, limits.min, limits.max).astype(zero.dtype)
