@@ -63,8 +63,7 @@ class Job:
         self._run_here = self.pool.run_here_for(self.address)
         self.start = self.pool.start_for(self.address)
         if is_sync:
-            self._caller: Any = self.pool.new_worker(records.CALLER)
-            self._caller.run = self.address
+            self._caller = self.pool.new_worker(records.CALLER, run=self.address)
             self.record.caller = ctypes.addressof(self._caller)
         self.pool.runs[self.address] = self
         self.pool.start_threads(native=plan.seats > 1 or not is_sync, python=plan.has_python_steps)

@@ -76,10 +76,10 @@ class WorkerPool:
         self.collect = function("collect", 2, holds_gil=True)
         self._stop = function("stop", 1, holds_gil=True)
 
-    def new_worker(self, role: int) -> Any:
+    def new_worker(self, role: int, run: int = 0) -> Worker:
         semaphore = _new_semaphore()
         _acquire(semaphore, 0)
-        worker = new_record(Worker, pool=self.address, role=role, semaphore=semaphore)
+        worker = new_record(Worker, pool=self.address, role=role, semaphore=semaphore, run=run)
         weakref.finalize(worker, _free, semaphore).atexit = False
         return worker
 
