@@ -1,5 +1,6 @@
 """What a tensor is, apart from where it lives."""
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -98,4 +99,4 @@ class TensorInfo:
 
 def dense_strides(shape: Shape) -> Shape:
     """Row-major strides, in elements."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(itertools.accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]

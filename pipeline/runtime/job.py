@@ -29,6 +29,9 @@ _empty = np.empty
 class Job:
     """What a run leases. It must stay leased until native code has left its memory."""
 
+    record: Any
+    """A `records.Run`, whose fields in Python are all integers."""
+
     def __init__(self, plan: Plan, *, is_sync: bool) -> None:
         self._plan = plan
         self.pool = worker_pool()
@@ -42,7 +45,7 @@ class Job:
         for binding, (name, info) in zip(self._bindings, described, strict=True):
             binding.name, binding.dtype = id(name), id(info.dtype)  # the plan keeps them alive
             binding.ndim, binding.shape = info.ndim, self._listed(info.shape)
-        self.record: Any = new_record(
+        self.record = new_record(
             records.Run,
             bindings=ctypes.addressof(self._bindings),
             input_count=len(plan.inputs),

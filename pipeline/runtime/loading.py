@@ -14,7 +14,7 @@ from pipeline.formats import Source, read
 from pipeline.graph.program import Program, Variable
 from pipeline.runtime.assignment import backends_from
 from pipeline.runtime.model import Model
-from pipeline.runtime.scheduler.workers import pool_size, worker_pool
+from pipeline.runtime.scheduler.workers import pool_size, readying_pool
 from pipeline.runtime.signature import Signature, conform, resolve
 from pipeline.runtime.stages import Settings
 from workloads.backend import Backend, Progress
@@ -52,9 +52,8 @@ def load(
     program = _with_state(program, state or {}, shapes)
     size = pool_size()
     settings = Settings(factories, min(int(threads or size), size), progress)
-    model = Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
-    worker_pool()  # its code may need compiling, which a first run should not wait for
-    return model
+    with readying_pool():
+        return Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
 
 
 class _Options(TypedDict, total=False):

@@ -8,6 +8,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from typing import Any, Protocol, TypeVar
 
 from memory.allocation import allocate
@@ -16,7 +17,7 @@ from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Pool, Task, Worke
 from workloads.cpu.compiler import linker
 from workloads.cpu.cores import usable_cores
 from workloads.cpu.simd.structs import Struct
-from workloads.cpu.simd.targets import runnable_targets
+from workloads.cpu.simd.targets import Target, runnable_targets
 
 MOST_WORKERS = 60
 """Seats and chunks are bits of a word."""
@@ -45,6 +46,18 @@ def pool_size() -> int:
     return min(usable_cores(), MOST_WORKERS)
 
 
+def _scheduler() -> tuple[Scheduler, Target]:
+    return Scheduler(), runnable_targets()[-1]
+
+
+@contextlib.contextmanager
+def readying_pool() -> Iterator[None]:
+    """The pool exists afterwards. Its code is compiled beside any kernels compiled inside."""
+    linker.expect(*_scheduler())
+    yield
+    worker_pool()
+
+
 class PythonSteps(Protocol):
     def execute_step(self, step_address: int) -> None: ...
 
@@ -62,7 +75,7 @@ class WorkerPool:
         self._threads: dict[int, list[threading.Thread]] = {NATIVE: [], PYTHON: []}
         self._idle_python_threads = 0
 
-        entries = linker.entry_points(Scheduler(), runnable_targets()[-1])
+        entries = linker.entry_points(*_scheduler())
 
         def function(name: str, arity: int, *, holds_gil: bool) -> Any:
             prototype = ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE

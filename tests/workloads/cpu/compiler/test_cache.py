@@ -42,6 +42,7 @@ def module(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(linker, "_expected", {})
     monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path / "kernels"))
     return tmp_path / "kernels"
 
@@ -74,6 +75,12 @@ def test_a_damaged_entry_is_replaced(module, folder, damage):
     entry.write_bytes(damage(entry.read_bytes()))
     assert load_afresh(module.Times(3)) == (21, COMPILED)
     assert load_afresh(module.Times(3)) == (21, [])
+
+
+def test_an_expected_unit_joins_the_next_batch_only(module):
+    linker.expect(module.Times(8), chosen_target())
+    assert load_afresh(module.Times(9)) == (63, [(0, 2), (1, 2), (2, 2)])
+    assert load_afresh(module.Times(8)) == (56, [])
 
 
 def test_an_entry_under_another_key_is_not_believed(folder):
