@@ -60,7 +60,7 @@ class Workload(ABC):
     """It keeps nothing of a run, so any number of runs may execute it at once."""
 
     is_async = False
-    """Whether `execute` may return an awaitable, for the caller's event loop."""
+    """Whether `execute` returns an awaitable, for the caller's event loop."""
 
     def __init__(self, descriptor: QueueDescriptor) -> None:
         self.descriptor = descriptor
@@ -120,10 +120,7 @@ class NativeCall:
 
 
 class NativeWorkload(Workload):
-    """A workload that the scheduler runs without the GIL, by making its calls in turn.
-
-    A constant input is freed unless its address has been taken by `post_allocation_configure`.
-    """
+    """A workload that the scheduler runs without the GIL, by making its calls in turn."""
 
     calls: Sequence[NativeCall]
 

@@ -47,7 +47,7 @@ def pool_size() -> int:
 
 
 def _scheduler() -> tuple[Scheduler, Target]:
-    return Scheduler(), runnable_targets()[-1]
+    return Scheduler(), runnable_targets()[0]
 
 
 @contextlib.contextmanager

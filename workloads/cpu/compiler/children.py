@@ -106,7 +106,7 @@ os.register_at_fork(after_in_child=_idle.forget)
 atexit.register(_idle.stop_all)
 
 
-def compile_units(units: Sequence[tuple[Unit, Target]]) -> Iterator[tuple[Unit, Target, bytes]]:
+def compile_units(units: Sequence[Unit], target: Target) -> Iterator[tuple[Unit, bytes]]:
     """Each unit with its object code. They start in order, and come as they finish."""
     pending = list(reversed(units))
     children: list[_Child] = []
@@ -121,13 +121,13 @@ def compile_units(units: Sequence[tuple[Unit, Target]]) -> Iterator[tuple[Unit, 
             free = list(children)
             while pending or selector.get_map():
                 while pending and free:
-                    child, (unit, target) = free.pop(), pending.pop()
+                    child, unit = free.pop(), pending.pop()
                     child.send(unit, target)
-                    selector.register(child.replies, selectors.EVENT_READ, (child, unit, target))
+                    selector.register(child.replies, selectors.EVENT_READ, (child, unit))
                 for key, _ in selector.select():
                     selector.unregister(key.fileobj)
-                    child, unit, target = key.data
-                    yield unit, target, child.receive(unit)
+                    child, unit = key.data
+                    yield unit, child.receive(unit)
                     free.append(child)
         while children:
             _idle.keep(children.pop())

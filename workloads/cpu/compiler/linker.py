@@ -45,34 +45,33 @@ _linker = _Linker()
 os.register_at_fork(after_in_child=_linker.renew_lock)
 
 
-_expected: dict[tuple[Unit, Target], None] = {}
+_expected: dict[Target, Unit] = {}
 
 
 def expect(unit: Unit, target: Target) -> None:
-    """Has the next `load` bring this unit too, so that it need not compile alone later."""
-    _expected[unit, target] = None
+    """Has the target's next `load` bring this unit too, so that it need not compile alone later."""
+    _expected[target] = unit
 
 
 def load(units: Iterable[Unit], target: Target, progress: Progress | None = None) -> None:
     """Links each unit from the disk cache, and compiles those that it lacks."""
-    missing: dict[tuple[Unit, Target], str] = {}
-    for wanted in _expected | dict.fromkeys((unit, target) for unit in units):
-        _expected.pop(wanted, None)
-        if wanted not in _linker.entries:
-            key = cache.cache_key(*wanted)
+    missing: dict[Unit, str] = {}
+    for unit in dict.fromkeys([_expected.pop(target, None), *units]):
+        if unit and (unit, target) not in _linker.entries:
+            key = cache.cache_key(unit, target)
             if code := cache.read(key):
-                _linker.link(*wanted, code)
+                _linker.link(unit, target, code)
             else:
-                missing[wanted] = key
+                missing[unit] = key
     if not missing:
         return
     from workloads.cpu.compiler.children import compile_units
 
     report = progress or (lambda done, total: None)
     report(0, len(missing))
-    for done, (unit, its_target, code) in enumerate(compile_units(list(missing)), 1):
-        cache.write(missing[unit, its_target], code)
-        _linker.link(unit, its_target, code)
+    for done, (unit, code) in enumerate(compile_units(list(missing), target), 1):
+        cache.write(missing[unit], code)
+        _linker.link(unit, target, code)
         report(done, len(missing))
 
 
