@@ -29,6 +29,8 @@ def read(source: Source) -> Program:
             return _read_bytes(path.read_bytes(), path.absolute().parent)
         except OSError as error:
             raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
+        except ModelError as error:
+            raise ModelError(f"{str(path)!r}: {error}") from error.__cause__
     if type(source).__name__ != "ModelProto":
         raise InvalidArgumentError(
             f"expected a path, bytes, an onnx.ModelProto or a Graph, got {type(source).__name__}"

@@ -9,6 +9,7 @@ import pytest
 
 import pipeline
 from memory.audit import audit
+from tests.support.corpus import corpus_file
 from tests.support.probes import Gate, model_of, onnx_text, probe, stage_of, until
 
 ZERO = np.zeros(1, np.float32)
@@ -54,6 +55,27 @@ def test_outputs_are_bit_identical_and_fused_tensors_say_that_they_were_recomput
     events, outputs = events_of(block, IMAGE)
     assert outputs["y"].tobytes() == plain.tobytes() == events[-1].array.tobytes()
     assert [event.name for event in events if event.recomputed] == ["conv", "again", "sum"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["kws_ds_cnn_int8.tflite", "vww_96_int8.tflite", "blazeface_short_f16.tflite"]
+)
+def test_a_published_model_is_tapped_throughout_and_gives_the_same_bits(name):
+    from ai_edge_litert.interpreter import Interpreter
+
+    path = corpus_file(f"models/{name}")
+    files = {each["name"]: each for each in Interpreter(str(path)).get_tensor_details()}
+    model = pipeline.load(path)
+    (info,) = model.inputs.values()
+    x = np.random.default_rng(0).uniform(-100, 100, np.abs(info.shape)).astype(info.dtype)
+    plain, (events, tapped) = model.run_sync(x), events_of(model, x)
+    assert all(plain[name].tobytes() == tapped[name].tobytes() for name in plain)
+    assert {event.name for event in events} > set(plain)
+    for event in events:
+        file, scales = files[event.name], event.quantization.scales if event.quantization else ()
+        assert (event.array.shape, event.array.dtype) == (tuple(file["shape"]), file["dtype"])
+        assert scales == tuple(file["quantization_parameters"]["scales"])
 
 
 def test_guids_are_the_same_in_every_plan(block):

@@ -91,6 +91,12 @@ def test_a_wrong_option_is_named(options, message):
         pipeline.load(model, **options)
 
 
+def test_a_file_that_is_no_model_is_named(tmp_path):
+    (tmp_path / "cat.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    with pytest.raises(pipeline.ModelError, match=r"cat\.png': .*ONNX"):
+        pipeline.load(tmp_path / "cat.png")
+
+
 def test_a_wrong_priority_is_named(adder):
     with pytest.raises(InvalidArgumentError, match=r"priority: expected one of .* got 'top'"):
         adder.run_sync({"a": X, "b": X}, priority="top")
