@@ -1,0 +1,34 @@
+"""Each kernel test runs on every target: really where the CPU can, and otherwise emulated."""
+
+import zlib
+
+import pytest
+
+from tests.support import emulation
+from tests.support.networks import Bench
+from workloads.cpu.backend import CpuBackend
+from workloads.cpu.simd.targets import TARGETS, chosen_target, runnable_targets
+
+EVERY_TARGET = (
+    *runnable_targets(),
+    *(emulation.emulated(each.name) for each in TARGETS if each not in runnable_targets()),
+)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(each, id=each.name, marks=[] if each == chosen_target() else pytest.mark.slow)
+        for each in EVERY_TARGET
+    ]
+)
+def target(request, monkeypatch):
+    if "emulated" in request.param.name:
+        emulation.install(monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def bench(request, target):
+    """Seeded by the test's name and parameters, and the same on every target."""
+    seed = zlib.crc32(request.node.name.replace(target.name, "").encode())
+    return Bench(seed, CpuBackend(target))

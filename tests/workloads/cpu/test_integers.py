@@ -1,0 +1,110 @@
+"""Quantised layers give the same bits as `reference`, on every target."""
+
+import numpy as np
+import pytest
+
+from pipeline import ops
+from workloads.layers import Convolution
+from workloads.nodes import apply, constant
+
+
+def quantised(bench, x, dtype, scale=None):
+    """`x` rounded to `dtype` and back."""
+    limits = np.iinfo(dtype)
+    zero = np.array(0 if limits.bits > 8 else bench.between(limits.min, limits.min + 160), dtype)
+    scale = np.float32(scale or bench.random.uniform(5, 7) / 2**limits.bits)
+    return ops.dequantize(ops.quantize(x, scale, zero, dtype), scale, zero)
+
+
+def stored(x):
+    return x.sources[0]
+
+
+def quantised_input(bench, shape, dtype):
+    zero = 0 if dtype == "int16" else bench.values((), dtype)
+    return ops.dequantize(bench.input(shape, dtype), 3 / 2 ** np.iinfo(dtype).bits, zero)
+
+
+def quantised_conv(bench, x, filters, size=1, groups=1, *, per_channel=True, **options):
+    shape = (filters, size, size, x.shape[-1] // groups)
+    step = np.float32(0.01 / np.sqrt(np.prod(shape[1:])))
+    if per_channel:
+        scales = step * bench.random.uniform(1, 2, (filters, 1, 1, 1)).astype("float32")
+        weights = ops.dequantize(constant(bench.values(shape, "int8")), scales)
+    else:
+        weights = ops.dequantize(constant(bench.values(shape, "uint8")), step, 141)
+        scales = np.full(filters, step)
+    sums = constant(bench.values(filters, "int16").astype("int32"))
+    bias = ops.dequantize(sums, scales.ravel() * x.sources[1].value)
+    return ops.conv(x, weights, bias, groups=groups, padding="same", **options)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+@pytest.mark.parametrize("seed", range(5))
+def test_convolution(bench, dtype, seed):
+    groups = bench.pick(1, 1, 2)
+    shape = (1, bench.between(1, 12), bench.between(1, 25), groups * bench.pick(1, 3, 7, 16, 58))
+    y = quantised_conv(
+        bench,
+        quantised_input(bench, shape, dtype),
+        groups * bench.between(2, 70),
+        bench.pick(1, 1, 2, 3),
+        groups,
+        per_channel=dtype != "uint8",
+        stride=bench.pick(1, 2),
+        dilation=bench.pick(1, 1, 2),
+    )
+    assert "int32" in bench.check(stored(quantised(bench, bench.pick(y, ops.relu(y)), dtype)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+@pytest.mark.parametrize("seed", range(3))
+def test_depthwise_convolution(bench, dtype, seed):
+    channels = bench.pick(8, 24, 58, 64, 144)
+    x = quantised_input(bench, (1, bench.between(3, 12), bench.between(3, 20), channels), dtype)
+    options = {"per_channel": dtype != "uint8", "stride": bench.pick(1, 2)}
+    y = quantised_conv(bench, x, channels, bench.pick(2, 3, 3, 5), channels, **options)
+    bench.check(stored(quantised(bench, y, dtype)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_network_of_most_kinds_of_layer(bench, dtype):
+    def layer(x, *arguments, **options):
+        y = quantised_conv(bench, x, *arguments, per_channel=dtype == "int8", **options)
+        return quantised(bench, y, dtype)
+
+    x = layer(quantised_input(bench, (1, 30, 34, 3), dtype), 24, 3, stride=2)
+    block = layer(layer(layer(x, 80), 80, 3, 80), 24)
+    added = quantised(bench, block + x, dtype)
+    joined = quantised(bench, ops.concat([added, layer(added, 13)], 3), dtype)
+    pooled = quantised(bench, ops.max_pool(joined, 3, stride=2), dtype)
+    activated = quantised(bench, ops.hard_swish(layer(pooled, 32)), dtype)
+    enlarged = quantised(bench, ops.resize(layer(activated, 21), (40, 45)), dtype)
+    bench.check(stored(added), stored(enlarged), ops.arg_reduce("max", stored(enlarged)))
+
+
+@pytest.mark.parametrize("weight", [127, -128])
+@pytest.mark.parametrize("pixels", [1, 80])
+def test_the_largest_products_do_not_saturate(bench, weight, pixels):
+    depth = 20_000
+    x = bench.given(np.full((pixels, depth), 255, np.uint8))
+    weights, bias = constant(np.full((19, depth), weight, np.int8)), constant(np.zeros(19, "int32"))
+    bench.check(apply(Convolution(), x, weights, bias))
+    assert (bench.results["output0"] == 255 * weight * depth).all()
+
+
+def test_a_bias_at_the_end_of_its_range_stays_on_int32_sums(bench):
+    x = quantised_input(bench, (1, 4, 9, 32), "int8")
+    weights = ops.dequantize(constant(bench.values((16, 1, 1, 32), "int8")), 1e-7)
+    bias = ops.dequantize(constant(np.full(16, 2**31 - 1, "int32")), x.sources[1].value * 1e-7)
+    y = ops.quantize(ops.conv(x, weights, bias), 0.05)
+    assert "int64" not in bench.check(y)
+    assert (bench.results["output0"] == round(2**31 * 3 / 256 * 1e-7 / 0.05)).all()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16"])
+def test_quantising_rounds_ties_to_even_and_saturates(bench, dtype):
+    x = np.array([0.5, 1.5, 2.5, -0.5, 1e30, -1e30, np.inf, -np.inf, np.nan] * 9, np.float32)
+    bench.check(ops.quantize(bench.given(x), 1.0, 3, dtype))
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert bench.results["output0"].tolist() == [3, 5, 5, 3, high, low, high, low, low] * 9

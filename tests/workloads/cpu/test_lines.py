@@ -1,0 +1,36 @@
+"""Reductions and normalisations."""
+
+import numpy as np
+import pytest
+
+from pipeline import ops
+
+SHAPES = [(3, 1000, 2), (70, 5, 21), (2, 300, 96), (1, 1, 1)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_reduce(bench, seed):
+    x = bench.input(bench.pick(*SHAPES), bench.pick("float32", "float32", "int32", "uint8"))
+    axes = bench.pick(0, 1, 2, (0, 2), (1, 2), None)
+    bench.check(ops.reduce(bench.pick("sum", "max", "min"), x, axes))
+
+
+def test_a_long_sum_keeps_its_precision(bench):
+    bench.check(ops.mean(bench.given(np.full((1_000_000, 3), 0.1, np.float32)), 0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(("shape", "axis"), [((70, 21), 1), ((3, 700), 1), ((300, 70), 0)])
+def test_arg_reduce_picks_the_first_of_equals(bench, dtype, shape, axis):
+    values = bench.random.integers(-3, 4, shape).astype(dtype)
+    if dtype == "float32":
+        values[1, 5] = np.nan
+    bench.check(ops.arg_reduce(bench.pick("max", "min"), bench.given(values), axis))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("axis", [1, 2])
+def test_softmax_and_standardize(bench, shape, axis):
+    x = bench.input(shape)
+    normalised = ops.standardize(x, axis, 0.01) * bench.values(shape[-1]) + 1
+    bench.check(ops.softmax(x * 30, axis), normalised)

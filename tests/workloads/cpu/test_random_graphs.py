@@ -1,0 +1,41 @@
+"""Random DAGs, which meet every pass and fusion in orders that nobody planned."""
+
+import pytest
+
+from pipeline import ops
+
+
+def grow(bench, tensors):
+    x = bench.pick(*tensors[-4:])
+    _, height, width, channels = x.shape
+    peer = bench.pick(*(t for t in tensors if t.shape[:3] == x.shape[:3]))
+    twin = bench.pick(*(t for t in tensors if t.shape == x.shape))
+    planes = ops.transpose(x, (0, 3, 1, 2))
+    return bench.pick(
+        lambda: bench.conv(x, bench.pick(8, 16, 24)),
+        lambda: bench.conv(x, bench.pick(16, 24), 3, stride=bench.pick(1, 1, 2)),
+        lambda: bench.conv(x, channels, 3, channels),
+        lambda: bench.conv(ops.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), 8, 3, padding="valid"),
+        lambda: ops.max_pool(x, 2, stride=1, padding="same"),
+        lambda: bench.pick(ops.relu, ops.hard_swish, ops.tanh)(x),
+        lambda: x * bench.values(channels) + bench.values(channels),
+        lambda: x + twin,
+        lambda: bench.conv(x, channels + 8) + ops.pad(x, [(0, 0), (0, 0), (0, 0), (0, 8)]),
+        lambda: x * ops.sigmoid(ops.mean(twin, (1, 2), keepdims=True)),
+        lambda: ops.concat([x, peer], 3),
+        lambda: ops.sliced(x, {3: slice(channels // 2, None)}),
+        lambda: ops.sliced(x, {3: slice(None, None, 2)}),
+        lambda: ops.transpose(ops.softmax(planes, 1) + planes, (0, 2, 3, 1)),
+        lambda: ops.reshape(x, (-1, width, height, channels)),
+        lambda: ops.resize(x, (12, 16), bench.pick("linear", "nearest")),
+    )()
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 20))]
+)
+def test_random_graph(bench, seed):
+    tensors = [bench.input((bench.between(1, 2), *bench.pick((12, 16), (70, 90)), 16))]
+    for _ in range(14):
+        tensors.append(grow(bench, tensors))
+    bench.check(tensors[-1], tensors[-2], bench.pick(*tensors), tolerance=1e-4)
