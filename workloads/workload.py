@@ -114,6 +114,8 @@ class NativeCall:
     """The work may be cut at multiples of this many units."""
     scratch: int = 0
     """Bytes that each executing thread needs to itself."""
+    startup: float = 0
+    """Nanoseconds of work that each cut repeats."""
     entry: int = 0
     arguments: int = 0
     """This and `entry` are addresses, set by `post_allocation_configure`."""

@@ -14,6 +14,7 @@ _USUAL_CHUNK = 20_000
 _LONGEST_SHARED_CHAIN = 15_000
 _LONGEST_TASK = 2_000_000  # what cancelling or a more urgent run may have to wait for
 _CHUNKS_PER_SEAT = 4
+_MOST_REPEATED = 0.02
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ def _chunks(call: NativeCall, seats: int) -> int:
     time, wanted = call.nanoseconds, 1
     if seats > 1 and time >= 2 * _SMALLEST_CHUNK:
         # Several for each seat, so that a worker that is late or slow holds nobody up.
-        each = min(_CHUNKS_PER_SEAT, max(1, int(time / seats / _USUAL_CHUNK)))
+        usual = max(_USUAL_CHUNK, call.startup / _MOST_REPEATED)
+        each = min(_CHUNKS_PER_SEAT, max(1, int(time / seats / usual)))
         wanted = min(seats * each, int(time / _SMALLEST_CHUNK))
     wanted = max(wanted, int(time / _LONGEST_TASK / seats) * seats)
     return max(1, min(wanted, -(-call.units // call.grain), MOST_WORKERS))

@@ -1,12 +1,14 @@
 """Layers that only this back end makes, when it fuses."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from memory import TensorInfo
-from memory.dtypes import INT8, UINT8, DataType
+from memory import Shape, TensorInfo
+from memory.dtypes import DataType
 from workloads.cpu.kernels.epilogue import Expression
-from workloads.layers import Layer, Pointwise
+from workloads.layers import Layer, Pointwise, Window
 from workloads.layers.movement import View
 
 
@@ -34,16 +36,120 @@ class Fused(Layer):
 
 
 @dataclass(frozen=True)
-class FlipSign(Pointwise):
-    """int8 as uint8 by adding 128, or back."""
+class Recode(Pointwise):
+    """Bytes in the type that carries them between kernels, or back. Nothing is lost either way.
+
+    uint8 carries int8 plus 128, and int16 carries either as it is.
+    """
+
+    dtype: DataType
 
     def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
-        return UINT8 if inputs[0].dtype == INT8 else INT8
+        return self.dtype
 
 
 @dataclass(frozen=True)
-class LookUp(Layer):
+class LookUp(Pointwise):
     """Maps each byte of input 0 through input 1, a table of 256 bytes."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         return [TensorInfo(inputs[0].shape, inputs[1].dtype)]
+
+
+@dataclass(frozen=True)
+class WinogradForward(Layer):
+    """An image as [images, rows of tiles, columns of tiles, points, channels and some slack]."""
+
+    window: Window
+    """Its strides are a tile's outputs. It may overhang the image at the bottom."""
+    size: Shape
+    """The convolution's output height and width."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        images, *_, channels = inputs[0].shape
+        tiles = (-(-n // step) for n, step in zip(self.size, self.window.strides, strict=True))
+        return [TensorInfo((images, *tiles, math.prod(self.window.size), _with_slack(channels)))]
+
+
+@dataclass(frozen=True)
+class WinogradProducts(Layer):
+    """A matrix product at each point. Inputs: the tiles, and the convolution's weights."""
+
+    window: Window
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        tiles, weights = inputs
+        return [TensorInfo((*tiles.shape[:-1], _with_slack(weights.shape[0])))]
+
+
+@dataclass(frozen=True)
+class WinogradBackward(Layer):
+    """From the products and the bias to the convolution's output."""
+
+    window: Window
+    size: Shape
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        products, bias = inputs
+        return [TensorInfo((products.shape[0], *self.size, bias.size))]
+
+
+def _with_slack(channels: int) -> int:
+    """Points that lie a large power of two apart would compete for the same cache sets."""
+    return channels + 16 * (channels % 64 == 0)
+
+
+class Part(NamedTuple):
+    """One of the nodes that a composite layer stands for."""
+
+    layer: Layer
+    inputs: int
+    """How many of the composite's inputs are its own. They come in the order of the parts."""
+    output: TensorInfo
+
+
+@dataclass(frozen=True)
+class Composite(Layer):
+    parts: tuple[Part, ...]
+    output: TensorInfo
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        return [self.output]
+
+
+@dataclass(frozen=True)
+class Chain(Composite):
+    """Layers that run a band of rows at a time, so that the tensors between them stay in cache.
+
+    Each after the first takes the output of the one before as its input 0.
+    """
+
+    band: int
+    """Rows of the last layer's output."""
+
+    @property
+    def kind(self) -> str:
+        return " → ".join(part.layer.kind for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Joined(Composite):
+    """A concatenation whose parts are computed straight into their places."""
+
+    axis: int
+
+    @property
+    def kind(self) -> str:
+        return " | ".join(part.layer.kind for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Regroup(Layer):
+    """Each channel from any channel of any input: splits, joins, shuffles and pads in one pass."""
+
+    picks: tuple[tuple[int, int], ...]
+    """(input, channel). An input that is a scalar has the one channel."""
+    output: TensorInfo
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        return [self.output]

@@ -1,7 +1,7 @@
 """Passes that simplify a network for any back end."""
 
 from pipeline.graph.passes.algebra import simplify_arithmetic
-from pipeline.graph.passes.folding import fold_into_windows
+from pipeline.graph.passes.folding import fold_into_windows, lift_above_shuffles
 from pipeline.graph.passes.integers import use_integers
 from pipeline.graph.passes.layout import sink_transposes
 from workloads.rewrite import Network, rewrite
@@ -9,6 +9,12 @@ from workloads.rewrite import Network, rewrite
 
 def simplify(network: Network) -> Network:
     """Constants need no pass: a node whose inputs are all constant is never part of a network."""
-    for rule in (sink_transposes, use_integers, fold_into_windows, simplify_arithmetic):
+    for rule in (
+        sink_transposes,
+        use_integers,
+        lift_above_shuffles,
+        fold_into_windows,
+        simplify_arithmetic,
+    ):
         network = rewrite(network, rule)
     return network

@@ -4,9 +4,11 @@ import numpy as np
 
 from memory.dtypes import FLOAT32
 from pipeline.graph import ops
-from workloads.layers import Elementwise, Reduce
+from workloads.layers import Convolution, Elementwise, MatMul, Reduce
 from workloads.nodes import Node, Tensor
 from workloads.rewrite import Site
+
+_FURTHEST_SUM = 8
 
 
 def simplify_arithmetic(node: Node, site: Site) -> Tensor | None:
@@ -14,14 +16,21 @@ def simplify_arithmetic(node: Node, site: Site) -> Tensor | None:
         return None
     match node.layer.operator, node.inputs:
         case "maximum" | "minimum" | "add" | "multiply" as operator, (a, b) if a.is_constant:
-            return ops.elementwise(operator, b, a)  # so that other rules need look only one way
+            # So that other rules need look only one way.
+            return (
+                _scaled(b, a, site) if operator == "multiply" else ops.elementwise(operator, b, a)
+            )
         case "power", (x, exponent) if x.shape == node.output.shape:
             number = _number(exponent)
             return (
                 x if number == 1 else x * x if number == 2 else x * x * x if number == 3 else None
             )
         case "divide", (x, divisor) if divisor.is_constant:
-            return _as_product(x, divisor)
+            if not _has_reciprocal(divisor, exactly=not _is_rounded(x, site)):
+                return None
+            return _scaled(x, 1 / divisor, site)
+        case "multiply", (x, gain) if gain.is_constant:
+            return _scaled(x, gain, site)
         case "divide", (x, divisor):
             return _standardized(x, divisor, site)
     return None
@@ -31,11 +40,30 @@ def _number(tensor: Tensor) -> float | None:
     return tensor.value.item() if tensor.is_constant and tensor.size == 1 else None
 
 
-def _as_product(x: Tensor, divisor: Tensor) -> Tensor | None:
-    """Only where the reciprocal is exact: a quotient may be floored or compared next."""
+def _has_reciprocal(divisor: Tensor, *, exactly: bool) -> bool:
     fraction, exponent = np.frexp(divisor.value)
-    exact = np.all(abs(fraction) == 0.5) and np.all(abs(exponent) < 100)
-    return x * (1 / divisor) if exact else None
+    fits = abs(fraction) == 0.5 if exactly else np.isfinite(fraction) & (fraction != 0)
+    return bool(np.all(fits) and np.all(abs(exponent) < 40))
+
+
+def _is_rounded(x: Tensor, site: Site) -> bool:
+    """Whether it follows from a sum of float products, which no two engines round alike.
+
+    Other arithmetic stays as it is written, since it may be floored or compared next.
+    """
+    for _ in range(_FURTHEST_SUM):
+        if not site.producer(x, Elementwise):
+            break
+        x = x.sources[0]
+    return bool(site.producer(x, Convolution, MatMul))
+
+
+def _scaled(x: Tensor, gain: Tensor, site: Site) -> Tensor:
+    match _operands(x, site, "multiply"):
+        case (y, earlier) if earlier.is_constant and site.sole_producer(x) and _is_rounded(y, site):
+            if all(_has_reciprocal(each, exactly=False) for each in (earlier, gain)):
+                return y * (earlier * gain)
+    return x * gain
 
 
 def _operands(tensor: Tensor, site: Site, operator: str) -> tuple[Tensor, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from memory import is_float
 from pipeline.graph import ops
-from workloads.layers import Convolution, Elementwise, Pad, Pool
+from workloads.layers import Convolution, Elementwise, Pad, Pointwise, Pool, Reshape, Transpose
 from workloads.nodes import Node, Tensor
 from workloads.reference.numbers import limits
 from workloads.rewrite import Site, rebuilt
@@ -40,6 +40,39 @@ def _fold_padding(node: Node, site: Site, neutral: float) -> Tensor | None:
     pairs = zip(layer.window.padding, others[split:], strict=True)
     window = replace(layer.window, padding=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
     return rebuilt(node, pad.inputs[0], *node.inputs[1:], layer=replace(layer, window=window))
+
+
+def lift_above_shuffles(node: Node, site: Site) -> Tensor | None:
+    """Moves elementwise work on a transposed convolution's result up to its products."""
+    if not isinstance(node.layer, Pointwise):
+        return None
+    varying = {tensor for tensor in node.inputs if not tensor.is_constant}
+    source = x = varying.pop()
+    if varying or x.shape != node.output.shape or node.output.dtype.itemsize > x.dtype.itemsize:
+        return None
+    moves: list[Node] = []
+    while (move := site.sole_producer(source, Reshape, Transpose)) and source.ndim:
+        source = move.inputs[0]
+        keeps_channels = not isinstance(move.layer, Transpose) or (
+            move.layer.axes[-1] == source.ndim - 1
+        )
+        if not keeps_channels or not source.ndim or source.shape[-1] % x.shape[-1]:
+            return None
+        moves.insert(0, move)
+    per_channel = all(t is x or t.size in (1, *t.shape[-1:]) for t in node.inputs)
+    if not moves or not per_channel or not site.producer(source, Convolution, Pointwise):
+        return None
+
+    def lifted(tensor: Tensor) -> Tensor:
+        if tensor is x:
+            return source
+        repeats = 1 if tensor.size == 1 else source.shape[-1] // tensor.size
+        return ops.tile(ops.reshape(tensor, (-1,)), [repeats])
+
+    result = rebuilt(node, *map(lifted, node.inputs))
+    for move in moves:
+        result = rebuilt(move, result)
+    return result
 
 
 def _fold_affine(operator: str, x: Tensor, amount: Tensor, site: Site) -> Tensor | None:

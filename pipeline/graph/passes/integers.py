@@ -22,6 +22,7 @@ from workloads.layers import (
     Pool,
     Quantize,
     Requantize,
+    Resample,
     Strided,
 )
 from workloads.nodes import Node, Tensor, apply, constant
@@ -89,6 +90,8 @@ def _quantized(x: Tensor, scale: Tensor, zero_point: Tensor, site: Site) -> Tens
             data = len(source.inputs) if isinstance(source.layer, Pad | Concat) else 1
             moved = [_quantized(t, scale, zero_point, site) for t in source.inputs[:data]]
             return rebuilt(source, *moved, *source.inputs[data:])
+        if steps := _in_steps(x, scale, site):
+            return ops.quantize(steps, 1, zero_point)
         if _is_clipped_sum(x, site):
             y, bound = (_quantized(t, scale, zero_point, site) for t in source.inputs)
             limits = np.iinfo(zero_point.dtype)
@@ -97,6 +100,17 @@ def _quantized(x: Tensor, scale: Tensor, zero_point: Tensor, site: Site) -> Tens
             )
             return y if is_implied else rebuilt(source, y, bound)
     return ops.quantize(x, scale, zero_point)
+
+
+def _in_steps(x: Tensor, scale: Tensor, site: Site) -> Tensor | None:
+    """x / scale without the division, where x is a resampling of numbers with that scale."""
+    node = site.producer(x, Resample, Dequantize)
+    if node and isinstance(node.layer, Resample):
+        source = _in_steps(node.inputs[0], scale, site)
+        return source and rebuilt(node, source, *node.inputs[1:])
+    if node and _is_per_tensor(node) and node.inputs[1].value.item() == scale.value.item():
+        return rebuilt(node, node.inputs[0], constant(1, FLOAT32), node.inputs[2])
+    return None
 
 
 def _is_clipped_sum(x: Tensor, site: Site) -> bool:
@@ -125,14 +139,26 @@ def _integer_convolution(node: Node, source: Node) -> Tensor | None:
 
     limits, zero = np.iinfo(stored.dtype), int(zero_point.value.item())
     reach = max(zero - limits.min, limits.max - zero)
-    largest = np.abs(integers).reshape(len(integers), -1).sum(1, dtype=INT64) * reach + np.abs(
-        whole
-    )
-    total = INT32 if largest.max() < 2**31 else INT64
+    products = np.abs(integers).reshape(len(integers), -1).sum(1, dtype=INT64) * reach
+    whole, scales = _with_headroom(whole, scales, products)
+    total = INT32 if (products + np.abs(whole)).max() < 2**31 else INT64
     layer = replace(node.layer, zero_point=zero)
     sums = rebuilt(node, stored, constant(integers), constant(whole.astype(total)), layer=layer)
     real = ops.dequantize(sums, scales[0] if np.ptp(scales) == 0 else scales)
     return real if rest is None else real + rest
+
+
+def _with_headroom(bias: Array, scales: Array, products: Array) -> tuple[Array, Array]:
+    """Quantisers give a filter that is all but dead a bias at the end of int32's range.
+
+    A little less, at a scale that makes up for it, leaves room for the products. They are then
+    under 0.4% of the bias and off by as little: 2⁻¹⁶ of the result at most.
+    """
+    room = 2**31 - 1 - products
+    is_crowded = (np.abs(bias) > room) & (np.abs(bias) <= 2**31) & (products < 2**23)
+    smaller = np.where(is_crowded, np.sign(bias) * room, bias)
+    gains = np.divide(bias, smaller, out=np.ones(len(bias)), where=is_crowded)
+    return smaller, (scales * gains).astype(FLOAT32)
 
 
 def _stored_form(tensor: Tensor) -> tuple[Array, Array] | None:

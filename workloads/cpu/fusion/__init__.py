@@ -1,12 +1,25 @@
 """The passes that turn this back end's nodes into what its kernels do."""
 
-from workloads.cpu.fusion.bytes import tabulate, unsign
+from functools import partial
+
+from workloads.cpu.fusion.carriers import carry
+from workloads.cpu.fusion.chains import chain
+from workloads.cpu.fusion.channels import regroup_channels
 from workloads.cpu.fusion.grouping import group
+from workloads.cpu.fusion.joins import join
 from workloads.cpu.fusion.legalise import legalise, own_conversions
+from workloads.cpu.fusion.lines import across_short_lines
+from workloads.cpu.fusion.tables import tabulate
+from workloads.cpu.fusion.volumes import flatten_volumes
+from workloads.cpu.fusion.winograd import use_winograd
+from workloads.cpu.simd import Target
 from workloads.rewrite import Network, rewrite
 
 
-def fuse(network: Network, backend: str) -> Network:
-    for rule in (tabulate, unsign, legalise, own_conversions):
+def fuse(network: Network, backend: str, target: Target) -> Network:
+    for rule in (flatten_volumes, partial(tabulate, target)):
         network = rewrite(network, rule, backend)
-    return group(network, backend)
+    network = regroup_channels(carry(network, backend, target), backend)
+    for rule in (legalise, across_short_lines, partial(use_winograd, target), own_conversions):
+        network = rewrite(network, rule, backend)
+    return rewrite(chain(group(network, backend), backend), join, backend)

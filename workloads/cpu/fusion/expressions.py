@@ -5,15 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from memory import is_float
-from memory.dtypes import FLOAT32, INT32, DataType
+from memory.dtypes import FLOAT32, INT16, INT32, DataType
 from workloads.cpu.kernels.epilogue import Expression, Step
-from workloads.cpu.layers import FlipSign
+from workloads.cpu.layers import LookUp, Recode
 from workloads.layers import Cast, Dequantize, Elementwise, Quantize, Requantize, Where
 from workloads.nodes import Node, Tensor
 
 
-def expression_of(nodes: Sequence[Node], inputs: Sequence[Tensor]) -> Expression:
-    """`nodes` are in order, and read only `inputs` and each other."""
+def expression_of(
+    nodes: Sequence[Node], inputs: Sequence[Tensor], *, is_inexact: bool = False
+) -> Expression:
+    """`nodes` are in order, and read only `inputs` and each other.
+
+    If the first input `is_inexact`, a product and a sum may be rounded once instead of twice.
+    """
     steps: list[Step] = []
     values = {tensor: index for index, tensor in enumerate(inputs)}
 
@@ -21,15 +26,29 @@ def expression_of(nodes: Sequence[Node], inputs: Sequence[Tensor]) -> Expression
         steps.append(Step(operator, operands, dtype))
         return len(inputs) + len(steps) - 1
 
+    def made_by(operator: str, index: int) -> tuple[int, ...]:
+        earlier = steps[index - len(inputs)] if index >= len(inputs) else None
+        return earlier.operands if earlier and earlier.operator == operator else ()
+
     for node in nodes:
         dtype, operands = node.output.dtype, [values[tensor] for tensor in node.inputs]
         match node.layer:
             case Elementwise("maximum" | "minimum" as name) if _is_plain_bound(node.inputs[1]):
                 result = step("at_least" if name == "maximum" else "at_most", dtype, *operands)
+            case Elementwise("add") if is_inexact and (pair := made_by("multiply", operands[0])):
+                result = step("multiply_add", dtype, *pair, operands[1])
+            case Recode() if dtype == INT16 and (pair := made_by("saturate", operands[0])):
+                result = step("saturate", dtype, *pair)
+            case Dequantize() if pair := made_by("saturate", operands[0]):
+                result = step("dequantize", dtype, step("saturate", INT32, *pair), *operands[1:])
+            case Recode():
+                is_flip = dtype.itemsize == node.inputs[0].dtype.itemsize
+                result = step("flip_sign" if is_flip else "cast", dtype, *operands)
             case Elementwise(name):
                 result = step(name, dtype, *operands)
             case Quantize():
-                scaled = step("divide", FLOAT32, *operands[:2])
+                is_one = node.inputs[1].is_constant and np.all(node.inputs[1].value == 1)
+                scaled = operands[0] if is_one else step("divide", FLOAT32, *operands[:2])
                 result = step("saturate", dtype, step("round", INT32, scaled), operands[2])
             case Requantize():
                 scaled = step("multiply", FLOAT32, step("cast", FLOAT32, operands[0]), operands[1])
@@ -39,10 +58,23 @@ def expression_of(nodes: Sequence[Node], inputs: Sequence[Tensor]) -> Expression
                 name = next(name for kind, name in _NAMES.items() if isinstance(layer, kind))
                 result = step(name, dtype, *operands)
         values[node.output] = result
-    return Expression(tuple(steps))
+    return Expression(_needed(steps, len(inputs)))
 
 
-_NAMES = {Where: "where", Cast: "cast", Dequantize: "dequantize", FlipSign: "flip_sign"}
+def _needed(steps: Sequence[Step], inputs: int) -> tuple[Step, ...]:
+    """Without the steps that others have absorbed."""
+    kept = {*range(inputs), inputs + len(steps) - 1}
+    for index in reversed(range(len(steps))):
+        kept.update(steps[index].operands if inputs + index in kept else ())
+    renumbered = {old: new for new, old in enumerate(sorted(kept))}
+    return tuple(
+        step._replace(operands=tuple(renumbered[old] for old in step.operands))
+        for index, step in enumerate(steps, inputs)
+        if index in kept
+    )
+
+
+_NAMES = {Where: "where", Cast: "cast", Dequantize: "dequantize", LookUp: "look_up"}
 
 
 def _is_plain_bound(bound: Tensor) -> bool:

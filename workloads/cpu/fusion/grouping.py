@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from memory import Shape, is_float
+from memory.dtypes import FLOAT32
 from workloads.cpu.fusion.expressions import expression_of
-from workloads.cpu.kernels.epilogue import Expression, Step
-from workloads.cpu.layers import Fused, LookUp
+from workloads.cpu.kernels.epilogue import Expression
+from workloads.cpu.kernels.operators import SIMPLE_STEP, nanoseconds
+from workloads.cpu.layers import Fused, WinogradBackward
 from workloads.cpu.lowering import LOWERINGS
 from workloads.cpu.lowering.depthwise import is_depthwise
 from workloads.layers import (
@@ -31,6 +33,7 @@ from workloads.views import coalesced, dense, through
 
 # Every step is unrolled for each vector of a tile.
 _MOST_NODES = 24
+_MANY_ELEMENTS = 256
 
 
 def group(network: Network, backend: str) -> Network:
@@ -56,10 +59,14 @@ def group(network: Network, backend: str) -> Network:
         inside = {member.output for member in members[root]}
         inputs = list(dict.fromkeys(t for m in members[root] for t in m.inputs if t not in inside))
         heads = [t for t in inputs if feeds_only(t, root) and _takes_epilogue(t, site)]
+        if _fills_no_vector(members[root]):
+            heads = []
         # The latest one, so that the others need not wait.
         for head in sorted(heads, key=lambda t: -position[t.producer])[:1]:  # type: ignore[index]
             operands = [tensor for tensor in inputs if tensor is not head]
-            expression = expression_of(members[root], [head, *operands])
+            expression = expression_of(
+                members[root], [head, *operands], is_inexact=_is_inexact(head)
+            )
             if fused := _fused(site, node, head.producer, expression, operands):
                 return fused
         return _fused(site, node, None, expression_of(members[root], inputs), inputs)
@@ -84,20 +91,30 @@ def _roots(network: Network, backend: str) -> dict[Node, Node]:
     return roots
 
 
+def _fills_no_vector(nodes: Sequence[Node]) -> bool:
+    """Costly steps on a few channels are better done apart, on vectors of many pixels."""
+    output = nodes[-1].output
+    is_narrow = output.size > _MANY_ELEMENTS and output.shape[-1] <= 4
+    return is_narrow and any(nanoseconds(n.layer.kind, n.output.dtype) > SIMPLE_STEP for n in nodes)
+
+
 def _takes_epilogue(tensor: Tensor, site: Site) -> bool:
     node = site.producer(tensor)
     lowering = LOWERINGS.get(type(node.layer)) if node else None
     return bool(lowering and lowering.takes_epilogue)
 
 
+def _is_inexact(tensor: Tensor) -> bool:
+    """Whether it is a float sum of products, which no two engines round alike."""
+    return (
+        isinstance(tensor.layer, Convolution | MatMul | WinogradBackward)
+        and tensor.dtype == FLOAT32
+    )
+
+
 def _alone(node: Node, site: Site) -> Tensor | None:
     """A node outside every group, which may still read through strides."""
     layer, x = node.layer, node.inputs[0]
-    if isinstance(layer, LookUp):
-        expression = Expression((Step("look_up", (0, 1), node.output.dtype),))
-        return apply(
-            Fused(None, 0, expression, (dense(x.shape), None), node.output.info), *node.inputs
-        )
     if (
         isinstance(layer, Strided)
         and not isinstance(layer, Copy)
@@ -115,11 +132,16 @@ def _fused(
 ) -> Tensor | None:
     """`head` and `operands` are from before the pass. None if the head cannot take them."""
     shape = last.output.shape
-    reads = [_look_through(tensor, site, _has_adjacent_lanes, shape) for tensor in operands]
+    first = 1 if head else 0
+    tables = {step.operands[1] - first for step in expression.steps if step.operator == "look_up"}
+    reads = [
+        (x, None) if index in tables else _look_through(x, site, _has_adjacent_lanes, shape)
+        for index, x in enumerate(operands)
+    ]
     if not head:
         sources, views = zip(*reads, strict=True)
         return apply(Fused(None, 0, expression, views, last.output.info), *sources)
-    if not all(_suits_epilogue(head, view) for _, view in reads):
+    if not all(_suits_epilogue(head, view) for _, view in reads if view):
         return None
     own = [_look_through(t, site, _head_accepts(head, slot)) for slot, t in enumerate(head.inputs)]
     sources, views = zip(*own, *reads, strict=True)
@@ -181,7 +203,7 @@ def _head_accepts(head: Node, slot: int) -> Callable[[View], bool]:
 def _suits_epilogue(head: Node, view: View) -> bool:
     """Whether the head's loops can walk an operand with these strides."""
     layer = head.layer
-    if isinstance(layer, Convolution | MatMul | Pool):
+    if isinstance(layer, Convolution | MatMul | Pool | WinogradBackward):
         return True
     if isinstance(layer, Resample):
         return view.is_dense or not any(coalesced(view.shape, [view.strides])[1][0])

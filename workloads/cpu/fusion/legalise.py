@@ -8,7 +8,7 @@ import numpy as np
 
 from memory import is_float
 from memory.dtypes import INT16, INT32, UINT8
-from workloads.cpu.layers import FlipSign
+from workloads.cpu.layers import Recode
 from workloads.cpu.lowering.depthwise import is_depthwise
 from workloads.layers import (
     Broadcast,
@@ -105,8 +105,10 @@ def own_conversions(node: Node, site: Site) -> Tensor | None:
         return None
 
     def own(tensor: Tensor) -> Tensor:
-        producer = site.producer(tensor, Dequantize, FlipSign)
-        if not producer or site.sole_producer(tensor) or producer.inputs[0].dtype.itemsize > 2:
+        producer = site.producer(tensor, Dequantize, Recode)
+        if not producer or site.sole_producer(tensor) or producer.layer == Recode(INT16):
+            return tensor
+        if producer.inputs[0].dtype.itemsize > 2:
             return tensor
         return rebuilt(producer, *producer.inputs)
 

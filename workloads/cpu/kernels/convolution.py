@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from memory.dtypes import INT8, INT32, DataType
+from memory.allocation import ALIGNMENT as CACHE_LINE
+from memory.dtypes import INT8, INT16, INT32, DataType
 from workloads.cpu.kernels.epilogue import (
     Cell,
     Expression,
@@ -45,6 +46,8 @@ class ConvolutionArguments(Block):
     panels_per_band: int
     block: int
     """Pixels to finish, through all of a band's panels, before starting on more."""
+    prefetch_pace: int
+    """Bytes of the next panel to ask for in each pass of the innermost loop."""
     results: Results
 
 
@@ -60,6 +63,10 @@ class TileKernel(Kernel):
     total: DataType
     group: int
     """Products that one lane of a `dot` sums."""
+    fold: int
+    """Lanes that share a channel, each with its own part of the depth: few channels fill them."""
+    prefetches: int
+    """In each pass of the innermost loop."""
     has_weight_offset: bool
     epilogue: Expression
     unroll: int
@@ -69,7 +76,8 @@ class TileKernel(Kernel):
     @property
     def label(self) -> str:
         name = "matmul" if self.window.is_pointwise else "convolution"
-        return f"{name} {self.rows}×{self.vectors} {self.total}"
+        folding = f"/{self.fold}" * (self.fold > 1)
+        return f"{name} {self.rows}×{self.vectors}{folding} {self.total}"
 
     @property
     def edge(self) -> "TileKernel":
@@ -102,13 +110,14 @@ class TileKernel(Kernel):
 
     @property
     def summing(self) -> "TileKernel":
-        return _PixelSums(**vars(self)) if self.has_weight_offset else self
+        return _PixelSums(**vars(replace(self, prefetches=0))) if self.has_weight_offset else self
 
     @native
     def sweep(
         self, args: ConvolutionArguments, panel: int, first: int, last: int, sums: Pointer
     ) -> None:
         line, column = first // args.width, first % args.width
+        ahead = self.panel(args, unravel(line, args.lines), panel + 1).view(INT8)
         while first < last:
             at = unravel(line, args.lines)
             stop = min(args.width, column + last - first)
@@ -116,8 +125,7 @@ class TileKernel(Kernel):
             while column < stop:
                 # A line's last tile overlaps its neighbour, rather than being partial.
                 x = max(0, min(column, stop - self.rows))
-                tile_sums = sums + (line * args.width + x)
-                tile = self.start(args, at, panel, tile_sums)
+                tile = self.start(args, at, panel)
                 weights = self.panel(args, at, panel)
                 for tap_y in range(self.window_height):
                     for tap_x in range(self.window_width):
@@ -125,8 +133,9 @@ class TileKernel(Kernel):
                         whole = self.looped_depth(args)
                         for k in range(0, whole, self.pace):
                             tile, weights = self.advance(args, tile, pixels, k, weights)
+                            ahead = self.prefetch(args, ahead)
                         tile, weights = self.conclude(args, tile, pixels, weights)
-                self.finish(args, tile, at, x, panel, tile_sums)
+                self.finish(args, tile, at, x, panel, sums + (line * args.width + x))
                 column += self.rows
             line, column = line + 1, 0
 
@@ -137,7 +146,17 @@ class TileKernel(Kernel):
     @property
     def pace(self) -> int:
         """Depth that one pass of the innermost loop covers."""
-        return self.group * self.unroll
+        return self.step * self.unroll
+
+    @property
+    def step(self) -> int:
+        return self.group * self.fold
+
+    @unrolled
+    def prefetch(self, args: ConvolutionArguments, ahead: Pointer) -> Pointer:
+        for line in range(self.prefetches):
+            (ahead + line * CACHE_LINE).prefetch()
+        return ahead + args.prefetch_pace if self.prefetches else ahead
 
     @unrolled
     def looped_depth(self, args: ConvolutionArguments) -> int:
@@ -145,11 +164,9 @@ class TileKernel(Kernel):
         return args.depth - args.depth % self.pace if isinstance(args.depth, int) else args.depth
 
     @unrolled
-    def start(self, args: ConvolutionArguments, at: list[int], panel: int, sums: Pointer) -> Tile:
+    def start(self, args: ConvolutionArguments, at: list[int], panel: int) -> Tile:
         bias = locate(args.bias, [*at, panel])
         vectors = [(bias + v * self.lanes).load(self.lanes) for v in range(self.vectors)]
-        if self.has_weight_offset:
-            return [[vector + sums[row] for vector in vectors] for row in range(self.rows)]
         return [list(vectors) for _ in range(self.rows)]
 
     @unrolled
@@ -178,7 +195,7 @@ class TileKernel(Kernel):
         k: int,
         weights: Pointer,
     ) -> tuple[Tile, Pointer]:
-        for offset in range(0, self.pace, self.group):
+        for offset in range(0, self.pace, self.step):
             tile, weights = self.accumulate(args, tile, pixels, k + offset, weights)
         return tile, weights
 
@@ -187,9 +204,9 @@ class TileKernel(Kernel):
         self, args: ConvolutionArguments, tile: Tile, pixels: list[Pointer], weights: Pointer
     ) -> tuple[Tile, Pointer]:
         if isinstance(args.depth, int):
-            for k in range(self.looped_depth(args), args.depth, self.group):
+            for k in range(self.looped_depth(args), args.depth, self.step):
                 # A partial group steps back, onto elements whose weights it has as zeros.
-                start = min(k, args.depth - self.group)
+                start = min(k, args.depth - self.step)
                 tile, weights = self.accumulate(args, tile, pixels, start, weights)
         return tile, weights
 
@@ -204,9 +221,11 @@ class TileKernel(Kernel):
         size = self.lanes * self.group
         is_packed = is_fixed(args.weight_pitch, 0)
         panel = [
-            (weights + v * size).load(size, None if is_packed else self.used(args, v))
+            (weights + v * size).load(size, None if is_packed else self.used(args, v, self.vectors))
             for v in range(self.vectors)
         ]
+        if args.image.pixels.data.dtype == INT16:
+            panel = [weights.astype(INT16) for weights in panel]
         rows = []
         for totals, source in zip(tile, pixels, strict=True):
             x = self.broadcast(source + k * args.image.pixels.strides[-1])
@@ -214,11 +233,20 @@ class TileKernel(Kernel):
         return rows, weights + (self.vectors * size if is_packed else args.weight_pitch)
 
     def broadcast(self, source: Pointer) -> Vector:
-        """One group of elements, in every lane."""
-        return source.view(self.total).load(1).spread(self.lanes).view(source.dtype)
+        """One step's elements, again and again."""
+        words = source.view(self.total).load(self.fold)
+        return words.shuffle(lane % self.fold for lane in range(self.lanes)).view(source.dtype)
 
-    def used(self, args: ConvolutionArguments, vector: int) -> int:
-        return args.last_lanes if self.is_edge and vector == self.vectors - 1 else self.lanes
+    def used(self, args: ConvolutionArguments, vector: int, vectors: int) -> int:
+        return args.last_lanes if self.is_edge and vector == vectors - 1 else self.lanes
+
+    def folded(self, totals: list[Vector]) -> list[Vector]:
+        """Adds up the lanes that share a channel."""
+        even, odd = range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2)
+        for _ in range(self.fold.bit_length() - 1):
+            pairs = (totals[at : at + 2] for at in range(0, len(totals), 2))
+            totals = [p[0].shuffle(even, p[-1]) + p[0].shuffle(odd, p[-1]) for p in pairs]
+        return totals
 
     @unrolled
     def finish(
@@ -230,12 +258,12 @@ class TileKernel(Kernel):
         panel: int,
         sums: Pointer,
     ) -> None:
-        cells = [
-            Cell(row, v * self.lanes, self.used(args, v), total)
-            for row, totals in enumerate(tile)
-            for v, total in enumerate(totals)
-        ]
-        channel = panel * args.bias.strides[-1]
+        cells = []
+        for row, totals in enumerate(map(self.folded, tile)):
+            for v, total in enumerate(totals):
+                value = total + sums[row] if self.has_weight_offset else total
+                cells.append(Cell(row, v * self.lanes, self.used(args, v, len(totals)), value))
+        channel = panel * (args.bias.strides[-1] // self.fold)
         finish(self.epilogue, args.results, [*at, x, channel], cells, self.lanes)
 
 
@@ -247,7 +275,7 @@ class _PixelSums(TileKernel):
         return self.group * self.lanes
 
     @unrolled
-    def start(self, args: ConvolutionArguments, at: list[int], panel: int, sums: Pointer) -> Tile:
+    def start(self, args: ConvolutionArguments, at: list[int], panel: int) -> Tile:
         return [[splat(0, INT32, self.lanes)] for _ in range(self.rows)]
 
     @unrolled

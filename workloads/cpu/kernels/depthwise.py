@@ -11,7 +11,7 @@ from workloads.cpu.kernels.operators import maximum
 from workloads.cpu.kernels.windows import Image, pixel, row_start
 from workloads.cpu.simd import Block, Pointer, Vector, native, unrolled, vector_lanes
 from workloads.cpu.simd.emitter import emit
-from workloads.cpu.simd.integers import dot, interleave
+from workloads.cpu.simd.integers import dealt_order, dot, interleave
 from workloads.layers import Window
 
 
@@ -45,6 +45,8 @@ class Depthwise(Kernel):
     planes: int
     """Weights that do not fit their type are a sum of this many that do."""
     epilogue: Expression
+    is_dealt: bool
+    """Whether whole blocks of the weights, bias and operands are packed in `dealt_order`."""
 
     @property
     def label(self) -> str:
@@ -97,6 +99,10 @@ class Depthwise(Kernel):
             for _, _, rows in self.row_groups()
             for row in rows
         }
+        is_dealt = self.is_dealt and used == self.block
+        order = (
+            dealt_order(emit.target, args.image.pixels.data.dtype.itemsize) if is_dealt else None
+        )
         weights = _Weights(self, args.weights, channel)
         totals: dict[tuple[int, int], list[Vector | None]] = {}
         for offset in range(span):
@@ -116,7 +122,7 @@ class Depthwise(Kernel):
                 for row, start in starts.items()
             }
             for row, group, rows in self.row_groups():
-                values = self.operands([loaded[each] for each in rows])[:vectors]
+                values = self.operands([loaded[each] for each in rows], is_dealt)[:vectors]
                 for column, tap in taps:
                     if (row, column) not in totals:
                         totals[row, column] = self.initial(args, channel, vectors)
@@ -132,9 +138,8 @@ class Depthwise(Kernel):
                         Cell(column, v * self.lanes, min(self.lanes, used - v * self.lanes), total)
                         for v, total in enumerate(totals.pop((row, column)))
                     ]
-                    finish(
-                        self.epilogue, args.results, [*at, y + row, x, channel], cells, self.lanes
-                    )
+                    place = [*at, y + row, x, channel]
+                    finish(self.epilogue, args.results, place, cells, self.lanes, order)
                 weights.release()
 
     def row_groups(self) -> Iterator[tuple[int, int, range]]:
@@ -145,9 +150,10 @@ class Depthwise(Kernel):
             for group, start in enumerate(range(0, len(seen), self.group)):
                 yield row, group, seen[start : start + self.group]
 
-    def operands(self, rows: list[Vector]) -> list[Vector]:
+    def operands(self, rows: list[Vector], is_dealt: bool) -> list[Vector]:
         """Rows past the window's end have zero weights, so any row will do for them."""
-        return rows if self.group == 1 else interleave(rows + rows[-1:] * (self.group - len(rows)))
+        filled = rows + rows[-1:] * (self.group - len(rows))
+        return rows if self.group == 1 else interleave(filled, deals=not is_dealt)
 
     def initial(self, args: DepthwiseArguments, channel: int, vectors: int) -> list[Vector | None]:
         if self.operator != "dot":

@@ -16,12 +16,11 @@ class MapArguments(Block):
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    """A unit of work is one element."""
+    """For rows of at least `vectors` × `lanes` elements. A unit of work is one element."""
 
     expression: Expression
     lanes: int
     vectors: int
-    """How many to compute in one pass of the loop."""
 
     @property
     def label(self) -> str:
@@ -37,20 +36,33 @@ class Map(Kernel):
             while row < args.rows and remaining > 0:
                 stop = min(args.columns, column + remaining)
                 remaining -= stop - column
-                while self.vectors > 1 and column + self.lanes * self.vectors <= stop:
-                    self.whole(args, plane, row, column)
-                    column += self.lanes * self.vectors
                 while column < stop:
-                    self.part(args, plane, row, column, stop - column)
-                    column += self.lanes
+                    # A row's last vectors overlap their neighbours, rather than being partial.
+                    self.span(args, plane, row, max(0, min(column, stop - self.pace)), self.pace)
+                    column += self.pace
                 line, row, column = line + 1, row + 1, 0
         return 0
 
-    @unrolled
-    def whole(self, args: MapArguments, plane: list[int], row: int, column: int) -> None:
-        cells = [Cell(0, index * self.lanes, self.lanes) for index in range(self.vectors)]
-        finish(self.expression, args.results, [*plane, row, column], cells, self.lanes)
+    @property
+    def pace(self) -> int:
+        return self.lanes * self.vectors
 
     @unrolled
-    def part(self, args: MapArguments, plane: list[int], row: int, column: int, used: int) -> None:
-        finish(self.expression, args.results, [*plane, row, column], [Cell(0, 0, used)], self.lanes)
+    def span(self, args: MapArguments, plane: list[int], row: int, column: int, size: int) -> None:
+        last = max(0, size - self.lanes)
+        cells = [Cell(0, min(at, last), min(size, self.lanes)) for at in range(0, size, self.lanes)]
+        finish(self.expression, args.results, [*plane, row, column], cells, self.lanes)
+
+
+class ShortMap(Map):
+    """For short rows of a fixed length, each unrolled whole. A unit of work is one row."""
+
+    @native
+    def run(self, args: MapArguments, begin: int, end: int, scratch: Pointer) -> int:
+        while begin < end:
+            plane, first = unravel(begin // args.rows, args.planes), begin % args.rows
+            last = min(args.rows, first + end - begin)
+            for row in range(first, last):
+                self.span(args, plane, row, 0, args.columns)
+            begin += last - first
+        return 0

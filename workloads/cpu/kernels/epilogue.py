@@ -1,6 +1,6 @@
 """The end of every kernel: apply an elementwise expression to vectors in registers, and store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,16 +30,44 @@ class Expression:
     def is_scalar(self) -> bool:
         return any(is_scalar(step.operator, step.dtype) for step in self.steps)
 
-    def evaluate(self, inputs: Sequence[Sequence[Any]]) -> Sequence[Vector]:
-        """For several vectors at once, since narrowing is cheaper on those together."""
-        values = list(inputs)
+    def evaluate(self, inputs: Sequence[Sequence[Any]], lanes: int) -> Sequence[Vector]:
+        """For several cells at once, so that narrow types can fill a register between them."""
+        cells = len(inputs[0])
+        count = 1 << (cells - 1).bit_length()
+        values = [[*column, *[column[-1]] * (count - cells)] for column in inputs]
         for name, operands, dtype in self.steps:
-            arguments = [values[index] for index in operands]
+            columns = [values[index] for index in operands]
+            fitting = min(vector_lanes(each) for each in (dtype, *(c[0].dtype for c in columns)))
+            vectors = count // min(count, max(1, fitting // lanes))
+            arguments = [_regrouped(column, vectors, count * lanes) for column in columns]
             if name == "saturate":
-                values.append(saturate(*arguments))
+                values.append(saturate(arguments[0], arguments[1], dtype))
             else:
-                values.append(list(map(implementation(name, dtype), *arguments)))
-        return values[-1]
+                values.append(_applied(implementation(name, dtype), arguments))
+        return _regrouped(values[-1], count, count * lanes)[:cells]
+
+
+def _applied(operator: Callable[..., Vector], arguments: Sequence[Sequence[Any]]) -> list[Vector]:
+    """Operands that several cells share give one result, which they share too."""
+    results: dict[tuple[int, ...], Vector] = {}
+    keys = [tuple(map(id, operands)) for operands in zip(*arguments, strict=True)]
+    for key, *operands in zip(keys, *arguments, strict=True):
+        if key not in results:
+            results[key] = operator(*operands)
+    return [results[key] for key in keys]
+
+
+def _regrouped(column: Sequence[Any], vectors: int, lanes: int) -> Sequence[Any]:
+    """The same `lanes` elements in another number of vectors. Scalars and tables just repeat."""
+    if len(column) == vectors:
+        return column
+    if all(each is column[0] for each in column) and getattr(column[0], "lanes", 1) == 1:
+        return [column[0]] * vectors
+    parts = [
+        piece for v in column for piece in v.spread(lanes // len(column)).split(lanes // vectors)
+    ]
+    size = len(parts) // vectors
+    return [join(parts[at : at + size]) for at in range(0, len(parts), size)]
 
 
 class Operand(Block):
@@ -90,15 +118,27 @@ def is_fixed(number: int, value: int) -> bool:
 
 
 def finish(
-    expression: Expression, results: Results, at: Sequence[int], cells: Sequence[Cell], lanes: int
+    expression: Expression,
+    results: Results,
+    at: Sequence[int],
+    cells: Sequence[Cell],
+    lanes: int,
+    order: Sequence[int] | None = None,
 ) -> None:
-    """Computes and stores cells of `lanes` elements, whose offsets count from `at`."""
+    """Computes and stores cells of `lanes` elements, whose offsets count from `at`.
+
+    With an `order`, the cells adjoin, and they and the operands hold their elements in that order.
+    """
     readers = [_Reader(operand, at, lanes) for operand in results.operands]
     out, row_stride = locate(results.out, at), results.out.strides[-2]
     for start in range(0, len(cells), _VECTORS_AT_ONCE):
         some = cells[start : start + _VECTORS_AT_ONCE]
         own = [] if some[0].value is None else [[cell.value for cell in some]]
-        values = expression.evaluate([*own, *([read(cell) for cell in some] for read in readers)])
+        operands = ([read(cell) for cell in some] for read in readers)
+        values = expression.evaluate([*own, *operands], lanes)
+        if order:
+            whole = join([value.spread(lanes) for value in values])
+            values = whole.shuffle(sorted(range(len(order)), key=order.__getitem__)).split(lanes)
         pieces = [
             _Piece(cell.row * row_stride + cell.column, value.spread(lanes), cell.used)
             for cell, value in zip(some, values, strict=True)

@@ -1,11 +1,14 @@
-"""Kernels that read [outer, extent, inner] at a list of indices along its middle axis."""
+"""Kernels that read [outer, extent, inner] at a list of indices along its middle axis.
+
+A row's last vectors overlap their neighbours, so `inner` must fill them.
+"""
 
 from dataclasses import dataclass
 
 from memory.dtypes import INT64
 from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish
 from workloads.cpu.kernels.kernel import Kernel
-from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
+from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, unrolled
 from workloads.workload import INDEX_OUT_OF_RANGE
 
 
@@ -38,8 +41,8 @@ class GatherRows(Kernel):
             source = args.x + (outer * args.extent + index) * args.inner
             target = args.out + unit * args.inner
             for column in range(0, args.inner, self.lanes):
-                used = args.inner - column
-                (target + column).store((source + column).load(self.lanes, used), used)
+                at = min(column, args.inner - self.lanes)
+                (target + at).store((source + at).load(self.lanes))
             position += 1
             if position == args.count:
                 outer, position = outer + 1, 0
@@ -97,7 +100,12 @@ class ResampleRows(Kernel):
 
     taps: int
     lanes: int
+    vectors: int
     epilogue: Expression
+
+    @property
+    def pace(self) -> int:
+        return self.lanes * self.vectors
 
     @property
     def label(self) -> str:
@@ -108,8 +116,9 @@ class ResampleRows(Kernel):
         outer, position = begin // args.count, begin % args.count
         for _ in range(begin, end):
             sources, weights = self.sources(args, outer, position)
-            for column in range(0, args.inner, self.lanes):
-                self.blend(args, sources, weights, outer, position, column)
+            for column in range(0, args.inner, self.pace):
+                at = min(column, args.inner - self.pace)
+                self.blend(args, sources, weights, outer, position, at)
             position += 1
             if position == args.count:
                 outer, position = outer + 1, 0
@@ -133,8 +142,11 @@ class ResampleRows(Kernel):
         position: int,
         column: int,
     ) -> None:
-        used, total = args.inner - column, splat(0, args.x.dtype)
-        for source, weight in zip(sources, weights, strict=True):
-            total = fma((source + column).load(self.lanes, used), weight, total)
-        cell = Cell(0, 0, used, total)
-        finish(self.epilogue, args.results, [outer, position, column], [cell], self.lanes)
+        cells = []
+        for offset in range(0, self.pace, self.lanes):
+            first, *others = ((source + (column + offset)).load(self.lanes) for source in sources)
+            total = first * weights[0]
+            for x, weight in zip(others, weights[1:], strict=True):
+                total = fma(x, weight, total)
+            cells.append(Cell(0, offset, self.lanes, total))
+        finish(self.epilogue, args.results, [outer, position, column], cells, self.lanes)

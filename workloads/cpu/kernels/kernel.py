@@ -1,14 +1,18 @@
 """What all kernels share: their signature, and a call of one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
+from memory import Array
+from memory.allocation import address_of
+from workloads.cpu.compiler import linker
 from workloads.cpu.compiler.unit import Unit
-from workloads.cpu.simd import Block, Pointer, native, unrolled
+from workloads.cpu.simd import Block, Pointer, Target, native, unrolled
 from workloads.cpu.simd.blocks import BlockView, Layout
 from workloads.cpu.simd.emitter import ADDRESS, emit
 
@@ -36,10 +40,26 @@ class Call:
     nanoseconds: float
     grain: int = 1
     scratch: int = 0
+    passes: int = 1
+    """How many times the units run through the output's rows."""
+    startup: float = 0
 
     @cached_property
     def unit(self) -> "KernelUnit":
         return KernelUnit(self.kernel, self.arguments.layout())
+
+    def with_inner(self) -> Sequence["Call"]:
+        """The calls that this one makes, and itself."""
+        return [self]
+
+    @cached_property
+    def block(self) -> Array:
+        """The arguments' bytes, once their tensors are placed."""
+        return np.array(self.arguments.words(), np.int64)
+
+    def bind(self, target: Target) -> tuple[int, int]:
+        """The addresses of its code and its arguments."""
+        return linker.entry_points(self.unit, target)["run"], address_of(self.block)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from memory.dtypes import INT32, INT64, DataType
+from memory.dtypes import FLOAT32, FLOAT64, INT64, DataType
 from workloads.cpu.kernels.epilogue import (
     Cell,
     Expression,
@@ -18,8 +18,18 @@ from workloads.cpu.kernels.epilogue import (
 )
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.kernels.operators import maximum, minimum
-from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
-from workloads.cpu.simd.transcendental import exp
+from workloads.cpu.simd import (
+    Block,
+    Pointer,
+    Vector,
+    fma,
+    native,
+    select,
+    splat,
+    unrolled,
+    vector_lanes,
+)
+from workloads.cpu.simd.transcendental import small_exp
 from workloads.cpu.simd.values import listed
 from workloads.reference.numbers import limits
 
@@ -41,7 +51,7 @@ class LineArguments(Block):
 class Lines(Kernel):
     """Vectors lie along a line where that is contiguous, and otherwise across as many lines.
 
-    A unit of work is one line or one vector of them.
+    A unit of work is one line or one vector of them, of which the last overlaps its neighbour.
     """
 
     along: bool
@@ -54,9 +64,8 @@ class Lines(Kernel):
         vectors = (args.inner + self.lanes - 1) // self.lanes
         outer, vector = begin // vectors, begin % vectors
         for _ in range(begin, end):
-            self.line(
-                args, unravel(outer, args.outer), vector * self.lanes, scratch.view(self.dtype)
-            )
+            column = max(0, min(vector * self.lanes, args.inner - self.lanes))
+            self.line(args, unravel(outer, args.outer), column, scratch.view(self.dtype))
             vector += 1
             if vector == vectors:
                 outer, vector = outer + 1, 0
@@ -73,8 +82,8 @@ class Lines(Kernel):
     def block(self) -> int:
         return self.pace * _STEPS_PER_BLOCK
 
-    def used(self, args: LineArguments, index: int, column: int) -> int:
-        return args.length - index if self.along else args.inner - column
+    def used(self, args: LineArguments, index: int) -> int:
+        return args.length - index if self.along else self.lanes
 
     @unrolled
     def read(
@@ -82,18 +91,19 @@ class Lines(Kernel):
     ) -> Vector:
         """One step's elements, with `fill` past the end."""
         source = locate(args.x, [*at, index, column])
-        return source.load(self.lanes, self.used(args, index, column), fill)
+        return source.load(self.lanes, self.used(args, index), fill)
 
     @unrolled
     def write(self, args: LineArguments, at: list[int], index: int, column: int, y: Vector) -> None:
-        cell = Cell(0, 0, self.used(args, index, column), y)
+        cell = Cell(0, 0, self.used(args, index), y)
         place = [*at, column, index] if self.along else [*at, index, column]
         finish(self.epilogue, args.results, place, [cell], self.lanes)
 
     @unrolled
     def write_reduced(self, args: LineArguments, at: list[int], column: int, y: Vector) -> None:
-        lanes, used = (1, 1) if self.along else (self.lanes, args.inner - column)
-        finish(self.epilogue, args.results, [*at, 0, column], [Cell(0, 0, used, y)], lanes)
+        lanes = min(y.lanes, vector_lanes(FLOAT32))
+        cells = [Cell(0, i * lanes, lanes, part) for i, part in enumerate(y.split(lanes))]
+        finish(self.epilogue, args.results, [*at, 0, column], cells, lanes)
 
     @unrolled
     def filled(self, number: float) -> Vector:
@@ -118,13 +128,17 @@ class Reduction(Lines):
 
     @native
     def reduce(self, args: LineArguments, at: list[int], column: int) -> Vector:
-        total = self.identity()
+        total = self.widened(self.identity())
         for start in range(0, args.length, self.block):
             partial = self.identity()
             for index in range(start, min(start + self.block, args.length), self.pace):
                 partial = self.combine(partial, self.read(args, at, index, column, self.identity()))
-            total = self.combine(total, partial)
+            total = self.combine(total, self.widened(partial))
         return self.complete(total)
+
+    @unrolled
+    def widened(self, x: Vector) -> Vector:
+        return x.astype(FLOAT64) if self.operator == "sum" and x.dtype == FLOAT32 else x
 
     @unrolled
     def identity(self) -> Vector:
@@ -138,12 +152,14 @@ class Reduction(Lines):
 
     @unrolled
     def complete(self, total: Vector) -> Vector:
-        return self.across(total, self.combine)
+        return self.across(total, self.combine).astype(self.dtype)
 
 
 @dataclass(frozen=True)
 class ArgReduction(Lines):
     operator: Literal["max", "min"]
+    index: DataType
+    """Wide enough for the length."""
 
     @property
     def label(self) -> str:
@@ -156,7 +172,7 @@ class ArgReduction(Lines):
     @native
     def line(self, args: LineArguments, at: list[int], column: int, scratch: Pointer) -> None:
         best = self.extreme.reduce(args, at, column)
-        first = splat(args.length, INT32, self.lanes)
+        first = splat(args.length, self.index, self.lanes)
         for index in range(0, args.length, self.pace):
             x = self.read(args, at, index, column, best)
             first = self.earlier(first, (x == best) | (x != x), index)
@@ -164,7 +180,9 @@ class ArgReduction(Lines):
 
     @unrolled
     def earlier(self, first: Vector, matches: Vector, index: int) -> Vector:
-        here = listed(range(self.lanes), INT32) + index if self.along else splat(index, INT32)
+        here = splat(index, self.index) + (
+            listed(range(self.lanes), self.index) if self.along else 0
+        )
         return select(matches, first.at_most(here), first)
 
     @unrolled
@@ -188,7 +206,7 @@ class SoftmaxLines(Lines):
         for start in range(0, args.length, self.block):
             partial = self.filled(0)
             for index in range(start, min(start + self.block, args.length), self.pace):
-                power = exp(self.read(args, at, index, column, lowest) - top)
+                power = small_exp(self.read(args, at, index, column, lowest) - top)
                 (scratch + index * self.spacing).store(power)
                 partial += power
             total += partial

@@ -6,11 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from memory.dtypes import FLOAT32, INT32, INT64, DataType
-from workloads.cpu.simd import Vector, join, select, splat
+from workloads.cpu.simd import Vector, fma, join, select, splat
 from workloads.cpu.simd import transcendental as real
 from workloads.cpu.simd.emitter import emit, mangled
 from workloads.cpu.simd.integers import look_up, nearest_integer, rint
 from workloads.cpu.simd.values import alike
+
+SIMPLE_STEP = 0.2
+"""The nanoseconds that most operators take for one vector."""
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
@@ -80,7 +83,7 @@ def cast(x: Vector, dtype: DataType) -> Vector:
 
 
 def _dequantize(x: Vector, scale: Vector, zero_point: Vector) -> Vector:
-    wide = INT32 if x.dtype.itemsize < 4 else INT64
+    wide = INT32 if zero_point.dtype.itemsize < 4 else INT64
     return (x.astype(wide) - zero_point.astype(wide)).astype(scale.dtype) * scale
 
 
@@ -131,6 +134,7 @@ OPERATORS: dict[str, Callable[..., Vector]] = {
     "where": select,
     "dequantize": _dequantize,
     # What fusion puts in place of the above, where it knows more about the operands.
+    "multiply_add": fma,
     "at_least": Vector.at_least,
     "at_most": Vector.at_most,
     "round": lambda x: nearest_integer(x.at_most(2.0**30)),
@@ -170,7 +174,7 @@ def implementation(name: str, dtype: DataType) -> Callable[..., Vector]:
 
 def nanoseconds(name: str, dtype: DataType) -> float:
     """A rough time for one vector."""
-    return 100 if is_scalar(name, dtype) else 2 if name in _FLOAT32_OPERATORS else 0.2
+    return 100 if is_scalar(name, dtype) else 2 if name in _FLOAT32_OPERATORS else SIMPLE_STEP
 
 
 def is_scalar(name: str, dtype: DataType) -> bool:

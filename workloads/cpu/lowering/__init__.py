@@ -1,14 +1,16 @@
 """From layers to kernel calls: choosing tiles, packing weights and laying out arguments."""
 
-from workloads.cpu.lowering import convolution, depthwise, elementwise, gathering, lines, selection
+from workloads.cpu.lowering import (  # noqa: F401  (each registers its layers)
+    chains,
+    composites,
+    convolution,
+    depthwise,
+    elementwise,
+    gathering,
+    lines,
+    selection,
+    winograd,
+)
 from workloads.cpu.lowering.registry import LOWERINGS
 
-__all__ = [
-    "LOWERINGS",
-    "convolution",
-    "depthwise",
-    "elementwise",
-    "gathering",
-    "lines",
-    "selection",
-]
+__all__ = ["LOWERINGS"]

@@ -4,16 +4,25 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from memory import Shape
-from workloads.cpu.kernels.elementwise import Map, MapArguments
+import numpy as np
+
+from memory import Shape, TensorHandle
+from workloads.cpu.kernels.elementwise import Map, MapArguments, ShortMap
 from workloads.cpu.kernels.epilogue import Expression, Step
 from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.kernels.regrouping import Regrouping, RegroupingArguments
 from workloads.cpu.kernels.transposition import Transposition, TranspositionArguments
+from workloads.cpu.layers import Regroup
 from workloads.cpu.lowering.registry import any_type, lowers
 from workloads.cpu.lowering.site import Port, Site
+from workloads.cpu.simd import Fixed
 from workloads.layers import Broadcast, Concat, Copy, Merge, Pad, Reshape, Slice, Strided, Transpose
 from workloads.layers.movement import View
-from workloads.views import coalesced, through
+from workloads.views import coalesced, dense, through
+
+_SHORT_ROW_VECTORS = 8
+_MANY_ROWS = 64
+"""Fewer are not worth a kernel for their length."""
 
 
 def lower_expression(site: Site) -> list[Call]:
@@ -29,28 +38,79 @@ def _map(site: Site) -> Call:
         shape, strides = (*shape, 1), [(*each, 1) for each in strides]
     if len(shape) == 1:
         shape, strides = (1, *shape), [(0, *each) for each in strides]
-    *planes, rows, columns = shape
     types = [port.dtype for port in (site.out, *site.operands)]
     widest = max(dtype.itemsize for dtype in types + [step.dtype for step in site.epilogue.steps])
-    lanes = min(site.target.vector_bytes // widest, max(4, 1 << (columns - 1).bit_length()))
-    vectors = 4 if columns >= 8 * lanes and not site.epilogue.is_scalar else 1
-    arguments = MapArguments(
-        planes=tuple(planes), rows=rows, columns=columns, results=site.results(strides)
-    )
+    lanes = site.target.vector_bytes // widest
+    if longer := _with_longer_rows(site, shape, strides, lanes):
+        return _map(longer)
+    *planes, rows, columns = shape
+    size, lanes = math.prod(shape), min(lanes, 1 << columns.bit_length() - 1)
     gathers = sum(each[-1] not in (0, 1) for each in strides)
-    time = site.epilogue_nanoseconds(lanes) + math.prod(shape) * (gathers * 0.4 + 1 / columns)
-    grain = columns if math.prod(shape) >= 8 * columns else lanes * 4
-    return Call(Map(site.epilogue, lanes, vectors), arguments, math.prod(shape), time, grain)
+    time = site.epilogue_nanoseconds(lanes) + size * (gathers * 0.4 + 0.5 / columns)
+    is_short = columns <= _SHORT_ROW_VECTORS * lanes and size >= _MANY_ROWS * columns
+    arguments = MapArguments(
+        planes=tuple(planes),
+        rows=rows,
+        columns=Fixed(columns) if is_short else columns,
+        results=site.results(strides),
+    )
+    if is_short:
+        return Call(ShortMap(site.epilogue, lanes, 1), arguments, size // columns, time)
+    vectors = 4 if columns >= 8 * lanes and not site.epilogue.is_scalar else 1
+    grain = columns if size >= 8 * columns else lanes * vectors
+    return Call(Map(site.epilogue, lanes, vectors), arguments, size, time, grain)
+
+
+def _with_longer_rows(site: Site, shape: Shape, strides: list[Shape], lanes: int) -> Site | None:
+    """Where only constants keep a few channels from merging into their rows, repeats those."""
+    if len(shape) > 2 or shape[1] >= lanes:
+        return None
+    (rows, columns), whole = shape, (shape[1], 1)
+    repeats = math.gcd(rows // math.prod(site.out.shape[:2]) if site.band else rows, 2 * lanes)
+    if repeats == 1 or strides[0] != whole:
+        return None
+    longer = dense((rows // repeats, repeats * columns))
+    operands = []
+    for port, steps in zip(site.operands, strides[1:], strict=True):
+        if steps == whole:
+            view = longer._replace(offset=port.view.offset)
+        elif steps == (0, 0):
+            view = View(longer.shape, steps, port.view.offset)
+        elif steps == (0, 1) and port.handle.constant is not None:
+            row = port.value.reshape(-1)[port.view.offset :][:columns]
+            port = Port.of(TensorHandle.of_constant(np.tile(row, repeats)))
+            view = View(longer.shape, steps)
+        else:
+            return None
+        operands.append(port.seen(view))
+    out = site.out.seen(longer._replace(offset=site.out.view.offset))
+    return replace(site, outputs=[out], operands=operands, band=None)
 
 
 def copy(site: Site, source: Port, target: Port) -> list[Call]:
     if 0 in target.shape:
         return []
-    source, target = source.as_bits(), target.as_bits()
+    source, target = _in_widest_elements(source, target)
     shape, (reading, writing) = coalesced(target.shape, [source.strides, target.strides])
     if 1 in reading[:-1] and writing[-1] == 1 and reading[-1] not in (0, 1):
         return [_transposition(site, source, target, shape, reading, writing)]
     return [_map(replace(site, outputs=[target], epilogue=Expression(), operands=[source]))]
+
+
+def _in_widest_elements(source: Port, target: Port) -> tuple[Port, Port]:
+    """As unsigned integers, so that one kernel moves many types. A tiny last axis becomes one."""
+    shape, strides = coalesced(target.shape, [source.strides, target.strides])
+    run = shape[-1] if shape and strides[0][-1] == strides[1][-1] == 1 else 1
+    size, offsets = run * source.dtype.itemsize, (source.view.offset, target.view.offset)
+    counts = (*strides[0][:-1], *strides[1][:-1], *offsets)
+    if run == 1 or size not in (2, 4, 8) or any(count % run for count in counts):
+        return source.as_bits(), target.as_bits()
+    dtype = np.dtype(f"u{size}")
+    a, b = (
+        Port(port.handle, View(shape[:-1], tuple(n // run for n in steps[:-1]), at // run), dtype)
+        for port, steps, at in zip((source, target), strides, offsets, strict=True)
+    )
+    return a, b
 
 
 def _transposition(
@@ -88,7 +148,7 @@ def strided(layer: Strided, site: Site) -> list[Call]:
     return copy(site, x.seen(layer.view(x.shape)), site.out)
 
 
-def _part(port: Port, ranges: Sequence[range]) -> Port:
+def part_of(port: Port, ranges: Sequence[range]) -> Port:
     view = through(port.view, [Slice(tuple(ranges))])
     assert view
     return port.seen(view)
@@ -109,7 +169,7 @@ def concat(layer: Concat, site: Site) -> list[Call]:
     for part in site.inputs:
         ranges = list(map(range, part.shape))
         ranges[layer.axis] = range(start, start := start + part.shape[layer.axis])
-        calls += copy(site, part, _part(site.out, ranges))
+        calls += copy(site, part, part_of(site.out, ranges))
     return calls
 
 
@@ -119,9 +179,9 @@ def pad(layer: Pad, site: Site) -> list[Call]:
     inside = [
         range(before, before + n) for (before, _), n in zip(layer.padding, x.shape, strict=True)
     ]
-    calls = copy(site, x, _part(site.out, inside))
+    calls = copy(site, x, part_of(site.out, inside))
     for ranges in _margins(inside, site.out.shape):
-        margin = _part(site.out, ranges)
+        margin = part_of(site.out, ranges)
         calls += copy(site, value.seen(View(margin.shape, (0,) * len(ranges))), margin)
     return calls
 
@@ -130,3 +190,18 @@ def _margins(inside: list[range], shape: Shape) -> Iterator[list[range]]:
     for axis, extent in enumerate(shape):
         for side in (range(inside[axis].start), range(inside[axis].stop, extent)):
             yield [*inside[:axis], side, *map(range, shape[axis + 1 :])]
+
+
+@lowers(Regroup)
+def regroup(layer: Regroup, site: Site) -> list[Call]:
+    size, count = math.prod(site.out.shape), len(layer.picks)
+    channels = tuple(port.shape[-1] if port.shape else 1 for port in site.inputs)
+    sources = tuple(
+        port.as_bits().operand((n if port.shape else 0, 1), fixed=2)
+        for port, n in zip(site.inputs, channels, strict=True)
+    )
+    arguments = RegroupingArguments(
+        sources=sources, out=site.out.as_bits().operand((count, 1), fixed=2)
+    )
+    kernel = Regrouping(layer.picks, channels, site.lanes_within(count, site.out.dtype))
+    return [Call(kernel, arguments, size // count, size / kernel.lanes * 1.2)]

@@ -39,7 +39,7 @@ def gather(layer: Gather, site: Site) -> list[Call]:
         return [
             Call(GatherElements(lanes), arguments, outer * -(-count // lanes), outer * count * 0.6)
         ]
-    lanes = site.target.lanes(x.dtype)
+    lanes = site.lanes_within(inner, x.dtype)
     return [
         Call(GatherRows(lanes), arguments, outer * count, outer * count * (1.5 + inner / lanes))
     ]
@@ -62,7 +62,8 @@ def resample(layer: Resample, site: Site) -> list[Call]:
         f"an index is out of range for an axis of {extent}",
     )
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    lanes = site.target.lanes(x.dtype)
+    lanes = site.lanes_within(inner, x.dtype)
+    vectors = 4 if inner >= 16 * lanes or inner % (4 * lanes) == 0 else 1
     # Fusion gives this kernel only operands that are scalars or whole tensors.
     whole = (count * inner, inner, 1)
     strides = [whole if port.view.is_dense else (0, 0, 0) for port in (site.out, *site.operands)]
@@ -76,4 +77,5 @@ def resample(layer: Resample, site: Site) -> list[Call]:
         results=site.results(strides),
     )
     time = outer * count * (1 + -(-inner // lanes) * taps * 0.4) + site.epilogue_nanoseconds(lanes)
-    return [Call(ResampleRows(taps, lanes, site.epilogue), arguments, outer * count, time)]
+    kernel = ResampleRows(taps, lanes, vectors, site.epilogue)
+    return [Call(kernel, arguments, outer * count, time)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from memory.dtypes import FLOAT32
+from memory.dtypes import FLOAT32, INT32, UINT8
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.kernels.lines import (
     ArgReduction,
@@ -28,6 +28,7 @@ def _call(
     kernel: Callable[..., Lines],
     passes: float,
     epsilon: float = 0,
+    vectors: int = 1,
 ) -> Call:
     """`axes` are adjacent. Fusion gives operands that walk each side of them with one stride."""
     (x,), first, last = site.inputs, axes[0], axes[-1] + 1
@@ -41,6 +42,8 @@ def _call(
         line = each[first] if keeps_length else 0
         strides.append((*outside, 0, line) if along else (*outside, line, *inside))
     lanes = site.target.vector_bytes // max(4, x.dtype.itemsize)
+    if not along:
+        lanes = min(lanes * vectors, 1 << inner.bit_length() - 1)
     arguments = LineArguments(
         outer=outer,
         length=length,
@@ -51,7 +54,8 @@ def _call(
     )
     units = math.prod(outer) * -(-inner // lanes)
     steps = -(-length // lanes) if along else length
-    time = units * (steps + 4 * along) * passes + site.epilogue_nanoseconds(lanes)
+    time = units * (steps + 4 * along) * passes * max(1, lanes * x.dtype.itemsize / 64)
+    time += site.epilogue_nanoseconds(lanes)
     return Call(kernel(along, lanes, x.dtype, site.epilogue), arguments, units, time)
 
 
@@ -68,12 +72,16 @@ def _why_not_float32(layer: Layer, info: WorkloadInfo) -> str | None:
 
 @lowers(Reduce, why_not=_why_not_reduce, takes_epilogue=True)
 def reduce(layer: Reduce, site: Site) -> list[Call]:
-    return [_call(site, layer.axes, partial(Reduction, operator=layer.operator), 1)]
+    return [_call(site, layer.axes, partial(Reduction, operator=layer.operator), 1, vectors=4)]
 
 
 @lowers(ArgReduce, why_not=_why_not_reduce, takes_epilogue=True)
 def arg_reduce(layer: ArgReduce, site: Site) -> list[Call]:
-    return [_call(site, (layer.axis,), partial(ArgReduction, operator=layer.operator), 2)]
+    (x,) = site.inputs
+    is_across = math.prod(x.shape[layer.axis + 1 :]) > 1
+    index = UINT8 if is_across and x.dtype.itemsize == 1 and x.shape[layer.axis] < 256 else INT32
+    kernel = partial(ArgReduction, operator=layer.operator, index=index)
+    return [_call(site, (layer.axis,), kernel, 2, vectors=4 // index.itemsize)]
 
 
 @lowers(Softmax, why_not=_why_not_float32, takes_epilogue=True)

@@ -1,5 +1,7 @@
 """Weights and biases in the order that the kernels read them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from memory import Array
@@ -15,10 +17,6 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
         return array
     zeros = np.zeros((*array.shape[:axis], missing, *array.shape[axis + 1 :]), array.dtype)
     return np.concatenate([array, zeros], axis)
-
-
-def weight_type(x: DataType) -> DataType:
-    return INT8 if x == UINT8 else x
 
 
 def centred_bias(
@@ -39,23 +37,20 @@ def byte_range_offset(weights: Array) -> int:
     return high - 127 if high > 127 else min(low + 128, 0)
 
 
-def pack_panels(weights: Array, group: int, lanes: int, vectors: int) -> Array:
-    """[groups, filters, taps, depth] as [groups, panel, tap, step of depth, filter, group].
+def pack_panels(weights: Array, step: int, lanes: int, vectors: int) -> Array:
+    """[groups, filters, taps, depth] as [groups, panel, tap, step of depth, filter, step].
 
-    The last panel is only as wide as it needs to be. A last partial group of depth is aligned to
-    its end, as the kernel steps back to read it.
+    A vector holds `lanes` filters, and the last panel is only as wide as it needs to be. A last
+    partial step of depth is aligned to its end, as the kernel steps back to read it.
     """
     groups, filters, taps, depth = weights.shape
-    if rest := depth % group:
-        gap = np.zeros((groups, filters, taps, group - rest), weights.dtype)
+    if rest := depth % step:
+        gap = np.zeros((groups, filters, taps, step - rest), weights.dtype)
         weights = np.concatenate([weights[..., :-rest], gap, weights[..., -rest:]], -1)
-    steps = taps * round_up(depth, group) // group
-    # One word for each group makes the transposition a plain one.
-    words = (
-        np.ascontiguousarray(weights)
-        .reshape(groups, filters, -1)
-        .view(f"u{group * weights.itemsize}")
-    )
+    steps, size = taps * round_up(depth, step) // step, step * weights.itemsize
+    # One word for each step makes the transposition a plain one.
+    word = f"u{size}" if size <= 8 else f"V{size}"
+    words = np.ascontiguousarray(weights).reshape(groups, filters, -1).view(word)
     packed = np.zeros((groups, round_up(filters, lanes) * steps), words.dtype)
     for start in range(0, filters, lanes * vectors):
         panel = words[:, start : start + lanes * vectors]
@@ -65,12 +60,25 @@ def pack_panels(weights: Array, group: int, lanes: int, vectors: int) -> Array:
     return packed.view(weights.dtype)
 
 
+def pack_bias(bias: Array, fold: int, lanes: int) -> Array:
+    """[groups, filters], with each in the first of the `fold` lanes that share its channel."""
+    return padded(padded(bias[..., None], 2, fold).reshape(len(bias), -1), 1, lanes)
+
+
 def pack_depthwise(planes: Array, group: int, lanes: int) -> Array:
     """[planes, channels, height, width] in the order of `DepthwiseArguments.weights`."""
     whole = padded(padded(planes, 1, lanes * group), 2, group)
     count, _, height, width = whole.shape
     split = whole.reshape(count, -1, lanes * group, height // group, group, width)
     return split.transpose(1, 0, 3, 5, 2, 4)
+
+
+def block_order(channels: int, order: Sequence[int]) -> Array:
+    """Indices that put each whole block of channels in `order`, and leave the rest."""
+    indices = np.arange(channels)
+    blocks = indices[: channels - channels % len(order)].reshape(-1, len(order))
+    blocks[:] = blocks[:, order]
+    return indices
 
 
 def byte_planes(weights: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.lowering.site import Site
 from workloads.layers import Layer
 from workloads.workload import WorkloadInfo
 
@@ -35,6 +36,10 @@ def lowers(
         return lower
 
     return register
+
+
+def lower(layer: Layer, site: Site) -> Sequence[Call]:
+    return LOWERINGS[type(layer)].lower(layer, site)
 
 
 def why_not_numbers(layer: Layer, info: WorkloadInfo) -> str | None:

@@ -84,6 +84,8 @@ class Site:
     epilogue: Expression = Expression()  # noqa: RUF009
     operands: Sequence[Port] = ()
     """The epilogue's."""
+    band: int | None = None
+    """In a chain: the fewest rows of the output's second axis that one call may be asked for."""
 
     @property
     def out(self) -> Port:
@@ -99,6 +101,10 @@ class Site:
         ports = (self.out, *self.operands)
         out, *operands = (p.operand(each, fixed) for p, each in zip(ports, strides, strict=True))
         return Results(out=out, operands=tuple(operands))
+
+    def lanes_within(self, extent: int, dtype: DataType) -> int:
+        """The widest vector that `extent` elements fill."""
+        return min(self.target.lanes(dtype), 1 << extent.bit_length() - 1)
 
     def epilogue_nanoseconds(self, lanes: int) -> float:
         steps = sum(nanoseconds(step.operator, step.dtype) for step in self.epilogue.steps)

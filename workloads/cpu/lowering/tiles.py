@@ -10,37 +10,58 @@ _PRODUCTS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 1.7
 _LATENCY = 5
 _CYCLES_PER_TILE = 15
+_CYCLES_PER_FOLD = 2
 CYCLES_PER_NANOSECOND = 3.3
 
 
 class Tile(NamedTuple):
     rows: int
     vectors: int
+    fold: int
     cycles: float
     """For one line of pixels through every panel."""
 
 
+class Problem(NamedTuple):
+    width: int
+    """Pixels in a line."""
+    filters: int
+    lanes: int
+    steps: int
+    """Of depth, with no folding."""
+    most_fold: int
+    most_rows: int
+    spare: int
+    """Registers that a step needs besides the tile and its weights."""
+
+
 @functools.lru_cache(maxsize=1024)
-def choose_tile(
-    width: int, vectors: int, steps: int, most_rows: int, spare: int, target: Target
-) -> Tile:
-    """For lines of `width` pixels, `vectors` of output channels and `steps` of depth."""
-
-    def cycles(rows: int, wide: int) -> float:
-        def panel(count: int) -> float:
-            step = max(
-                rows * count / _PRODUCTS_PER_CYCLE, (rows + count) / _LOADS_PER_CYCLE, _LATENCY
-            )
-            # Each load costs a little even when the multipliers are the limit.
-            return (step + 0.06 * (rows + 3 * count)) * steps + rows * count + _CYCLES_PER_TILE
-
-        whole, rest = divmod(vectors, wide)
-        return -(-width // rows) * (whole * panel(wide) + (panel(rest) * 1.02 if rest else 0))
-
-    candidates = (
-        Tile(rows, wide, cycles(rows, wide))
-        for wide in range(1, min(vectors, 8) + 1)
-        for rows in range(1, min(width, most_rows) + 1)
-        if rows * wide + (wide if rows > 1 else 1) + spare <= target.registers
+def choose_tile(problem: Problem, target: Target) -> Tile:
+    folds = (1 << power for power in range(problem.most_fold.bit_length()))
+    return min(
+        (
+            Tile(rows, wide, fold, _cycles(problem, rows, wide, fold))
+            for fold in folds
+            for vectors in [-(-problem.filters * fold // problem.lanes)]
+            for wide in range(1, min(vectors, 8) + 1)
+            if wide == vectors or wide % fold == 0
+            for rows in range(1, min(problem.width, problem.most_rows) + 1)
+            if rows * wide + (wide if rows > 1 else 1) + problem.spare <= target.registers
+        ),
+        key=lambda tile: tile.cycles,
     )
-    return min(candidates, key=lambda tile: tile.cycles)
+
+
+def _cycles(problem: Problem, rows: int, wide: int, fold: int) -> float:
+    def panel(count: int) -> float:
+        step = max(rows * count / _PRODUCTS_PER_CYCLE, (rows + count) / _LOADS_PER_CYCLE, _LATENCY)
+        # Each load costs a little even when the multipliers are the limit.
+        looping = (step + 0.06 * (rows + 3 * count)) * problem.steps / fold
+        folds = sum(-(-count >> level) for level in range(1, fold.bit_length()))
+        return looping + rows * (-(-count // fold) + folds * _CYCLES_PER_FOLD) + _CYCLES_PER_TILE
+
+    whole, rest = divmod(-(-problem.filters * fold // problem.lanes), wide)
+    tiles = -(-problem.width // rows)
+    return (
+        tiles * (whole * panel(wide) + (panel(rest) * 1.02 if rest else 0)) * (1 + (fold > 1) / 20)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,12 @@ class Block:
     as it is or as `Fixed`. Tuples and other blocks nest. Pointers are stored as (base, offset), so
     one block serves every run.
     """
+
+    if TYPE_CHECKING:
+
+        @property
+        def bases(self) -> Pointer:
+            """The run's table of base addresses."""
 
     def __init__(self, **fields: Any) -> None:
         if fields.keys() != type(self).__annotations__.keys():
@@ -101,6 +107,10 @@ class BlockView(Symbol):
     @property
     def form(self) -> tuple[Hashable, ...]:
         return (self._layout,)
+
+    @property
+    def bases(self) -> Pointer:
+        return Pointer(emit.builder.extract_value(self.code, 1), INT64)
 
     def __getattr__(self, name: str) -> Any:
         names = self._layout.names or ()

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from memory.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DataType
+from memory.dtypes import FLOAT32, INT16, INT32, UINT8, DataType
 from workloads.cpu.simd.emitter import INDEX, emit, llvm_type
 from workloads.cpu.simd.pointers import Pointer
 from workloads.cpu.simd.targets import Target
 from workloads.cpu.simd.values import Vector, fma, join, select, splat
-
-_UINT16 = np.dtype(np.uint16)
 
 
 def byte_offset(target: Target) -> int:
@@ -25,29 +23,18 @@ def byte_offset(target: Target) -> int:
 def dot(total: Vector, x: Vector, weights: Vector) -> Vector:
     """`total` plus, in each lane, the products of the elements that share that lane's bits.
 
-    That is four uint8 × int8 (see `byte_offset`) or two int16 × int16 for an int32 lane, and one
-    product where all types are alike. It never saturates.
+    That is four uint8 × int8 (see `byte_offset` and `Target.has_byte_dot`) or two int16 × int16
+    for an int32 lane, and one product where all types are alike. It never saturates.
     """
     if x.dtype == total.dtype:
         return fma(x, weights, total)
     if x.dtype == INT16:
         return total + _pair_products(x, weights)
-    if emit.target.has("avx512vnni", "avxvnni"):
+    if emit.target.machine == "x86_64":
         name = f"llvm.x86.avx512.vpdpbusd.{total.lanes * 32}"
-        return total.like(emit.call(name, total.code.type, total.code, x.code, weights.code))
-    if byte_offset(emit.target):
-        x = (x ^ 128).view(INT8)
-    if emit.target.has("dotprod"):
-        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-        return total.like(emit.call(name, total.code.type, total.code, x.code, weights.code))
-    (x_even, x_odd), (w_even, w_odd) = _alternate_bytes(x), _alternate_bytes(weights)
-    return total + _pair_products(x_even, w_even) + _pair_products(x_odd, w_odd)
-
-
-def _alternate_bytes(x: Vector) -> tuple[Vector, Vector]:
-    """The even bytes and the odd ones, each widened where it lies."""
-    pairs = x.view(INT16 if x.dtype == INT8 else _UINT16)
-    return (pairs << 8 >> 8).view(INT16), (pairs >> 8).view(INT16)
+    else:
+        name, x = "llvm.aarch64.neon.sdot.v4i32.v16i8", x ^ 128
+    return total.like(emit.call(name, total.code.type, total.code, x.code, weights.code))
 
 
 def _pair_products(a: Vector, b: Vector) -> Vector:
@@ -68,21 +55,30 @@ def _x86(names: dict[int, str] | str, result: DataType, *operands: Vector) -> Ve
     )
 
 
-def interleave(rows: Sequence[Vector]) -> list[Vector]:
+def dealt_order(target: Target, itemsize: int) -> list[int]:
+    """The elements of a register, in the order that `interleave` gives them unless it `deals`.
+
+    x86 zips and packs within 16-byte blocks, so this is also the order that packs for nothing.
+    """
+    lanes, count = target.vector_bytes // itemsize, max(1, 4 // itemsize)
+    blocks = target.vector_bytes // 16 if target.machine == "x86_64" else 1
+    return np.arange(lanes).reshape(blocks, count, -1).transpose(1, 0, 2).ravel().tolist()
+
+
+def interleave(rows: Sequence[Vector], *, deals: bool) -> list[Vector]:
     """Element i of every row side by side, for each i in turn: the operand that `dot` wants."""
-    lanes, count = rows[0].lanes, len(rows)
-    block = 16 // rows[0].dtype.itemsize if emit.target.machine == "x86_64" else lanes
-    # x86 zips within 16-byte blocks, so deal each row's elements to the blocks first.
-    dealt = np.arange(lanes).reshape(count, lanes // block, block // count).transpose(1, 0, 2)
-    vectors = (
-        [_opaque(row.shuffle(dealt.ravel().tolist())) for row in rows] if lanes > block else rows
-    )
+    lanes, count, itemsize = rows[0].lanes, len(rows), rows[0].dtype.itemsize
+    block = 16 // itemsize if emit.target.machine == "x86_64" else lanes
+    vectors = list(rows)
+    if deals and lanes > block:
+        dealt = np.argsort(dealt_order(emit.target, itemsize)).tolist()
+        vectors = [_opaque(row.shuffle(dealt)) for row in rows]
     order = np.arange(2 * lanes).reshape(2, lanes // block, 2, block // 2).transpose(2, 1, 3, 0)
     low, high = order.reshape(2, -1).tolist()
     for _ in range(count.bit_length() - 1):
         pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
         vectors = [_opaque(a.shuffle(half, b)) for a, b in pairs for half in (low, high)]
-    return list(vectors)
+    return vectors
 
 
 def _opaque(x: Vector) -> Vector:
@@ -119,67 +115,65 @@ def rint(x: Vector) -> Vector:
     return select(abs(x) < whole, (abs(x) + whole - whole).apply("copysign", x), x)
 
 
-def saturate(values: Sequence[Vector], zero_points: Sequence[Vector]) -> list[Vector]:
-    """Each int32 vector plus its zero point, clamped to the zero point's type."""
-    dtype, lanes = zero_points[0].dtype, values[0].lanes
-    shared = zero_points[0].lanes == 1 and all(z is zero_points[0] for z in zero_points)
-    if (
-        emit.target.machine == "x86_64"
-        and dtype.itemsize == 1
-        and shared
-        and lanes * 4 == emit.target.vector_bytes
-    ):
-        groups = (values[at : at + 4] for at in range(0, len(values), 4))
-        return [part for group in groups for part in _pack_bytes(group, zero_points[0])]
-    limits = np.iinfo(dtype)
+def saturate(values: Sequence[Vector], zero_points: Sequence[Vector], to: DataType) -> list[Vector]:
+    """Each int32 vector plus its zero point, clamped to the zero point's type and stored as `to`.
+
+    Where the target narrows several vectors into one, the results come joined like that.
+    """
+    first, limits = zero_points[0], np.iinfo(zero_points[0].dtype)
+    is_shared = first.lanes == 1 and all(each is first for each in zero_points)
+    is_packed = limits.bits == 8 and to.itemsize <= 2
+    is_whole = values[0].lanes * 4 == emit.target.vector_bytes
+    if emit.target.machine == "x86_64" and is_packed and is_shared and is_whole:
+        count = 4 // to.itemsize
+        return [_packed(values[at : at + count], first, to) for at in range(0, len(values), count)]
     offsets = [zero_point.astype(INT32) for zero_point in zero_points]
     return [
-        (value.at_least(limits.min - offset).at_most(limits.max - offset) + offset).astype(dtype)
+        (value.at_least(limits.min - offset).at_most(limits.max - offset) + offset).astype(to)
         for value, offset in zip(values, offsets, strict=True)
     ]
 
 
-def _pack_bytes(values: Sequence[Vector], zero_point: Vector) -> list[Vector]:
-    a, b, c, d = (*values, *values, *values, *values)[:4]
-    offset = zero_point.astype(INT16)
-    halves = (
-        _x86("packssdw" + ".128" * (a.lanes == 4), INT16, *pair).apply("sadd.sat", offset)
-        for pair in ((a, b), (c, d))
-    )
-    name = ("packuswb" if zero_point.dtype == UINT8 else "packsswb") + ".128" * (a.lanes == 4)
-    words = _x86(name, zero_point.dtype, *halves).view(INT32)
-    # Packing works within 16-byte blocks, which leaves the four vectors dealt among them.
-    in_order = words.shuffle(np.arange(a.lanes).reshape(-1, 4).T.ravel().tolist())
-    return in_order.view(zero_point.dtype).split(a.lanes)[: len(values)]
+def _packed(values: Sequence[Vector], zero_point: Vector, to: DataType) -> Vector:
+    lanes, count, limits = values[0].lanes, 4 // to.itemsize, np.iinfo(zero_point.dtype)
+    suffix, offset = ".128" * (lanes == 4), zero_point.astype(INT16)
+    filled = [*values] * count
+    halves = [
+        _x86("packssdw" + suffix, INT16, *filled[at : at + 2]).apply("sadd.sat", offset)
+        for at in range(0, count, 2)
+    ]
+    if to == INT16:
+        narrow = halves[0].at_least(limits.min).at_most(limits.max)
+    else:
+        narrow = _x86(("packuswb" if to == UINT8 else "packsswb") + suffix, to, *halves)
+    # Packing works within 16-byte blocks, which leaves the vectors dealt among them.
+    return narrow.shuffle(dealt_order(emit.target, to.itemsize)).resized(lanes * len(values))
 
 
 def look_up(table: Pointer, indices: Vector) -> Vector:
     """`table[indices]` for a table of 256 bytes."""
-    lanes, result = indices.lanes, llvm_type(UINT8, indices.lanes)
-    if emit.target.has("avx512vbmi") and lanes == 64:
+    lanes = emit.target.vector_bytes
+    if not emit.target.has("avx2", "neon"):
+        return table.take(indices.astype(INT32))
+    if indices.lanes < lanes:
+        return look_up(table, indices.resized(lanes)).resized(indices.lanes)
+    found = splat(0, UINT8, lanes)
+    result = found.code.type
+    if emit.target.has("avx512vbmi"):
         a, b, c, d = ((table + at).load(64).code for at in range(0, 256, 64))
         low, high = (
-            Vector(
-                emit.call("llvm.x86.avx512.vpermi2var.qi.512", result, x, indices.code, y),
-                table.dtype,
-                lanes,
-            )
+            found.like(emit.call("llvm.x86.avx512.vpermi2var.qi.512", result, x, indices.code, y))
             for x, y in ((a, b), (c, d))
         )
-        return select(indices < 128, low, high)
-    found = splat(0, UINT8, lanes)
-    if emit.target.has("neon") and lanes == 16:
+        found = select(indices < 128, low, high)
+    elif emit.target.has("neon"):
         for at in range(0, 256, 64):
             quarter = ((table + at + i).load(16).code for i in range(0, 64, 16))
-            code = emit.call(
-                "llvm.aarch64.neon.tbx4.v16i8", result, found.code, *quarter, (indices - at).code
-            )
-            found = found.like(code)
-    elif emit.target.has("avx2") and lanes >= 32:
+            operands = (found.code, *quarter, (indices - at).code)
+            found = found.like(emit.call("llvm.aarch64.neon.tbx4.v16i8", result, *operands))
+    else:
         for at in range(0, 256, 16):
             row = join([(table + at).load(16)] * (lanes // 16))
             # An index with its top bit set picks zero: saturate all but this row's into that.
             found |= _x86("pshuf.b", UINT8, row, (indices - at).apply("uadd.sat", 0x70))
-    else:
-        return table.take(indices.astype(INT32))
     return found.view(table.dtype)

@@ -77,6 +77,11 @@ def as_word(value: Any) -> Code:
     return splat(0 if value is None else value, INT64).code
 
 
+@unrolled
+def as_integer(pointer: Pointer) -> int:
+    return Vector(as_word(pointer), INT64)  # type: ignore[return-value]
+
+
 def from_word(word: Vector | int, annotation: type) -> Any:
     """A word as the `int`, `Pointer` or struct that it stands for."""
     vector = splat(word, INT64)

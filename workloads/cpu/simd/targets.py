@@ -31,6 +31,16 @@ class Target:
         """Whether loading or storing some lanes of a vector costs no more than all of them."""
         return self.has("avx512bw")
 
+    @property
+    def has_byte_dot(self) -> bool:
+        """Whether one instruction sums products of bytes without saturating."""
+        return self.has("avx512vnni", "avxvnni", "dotprod")
+
+    @property
+    def has_byte_tables(self) -> bool:
+        """Whether a vector of bytes is looked up in a table of 256 in a few instructions."""
+        return self.has("avx512vbmi", "neon")
+
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")

@@ -60,6 +60,14 @@ def exp(x: Vector) -> Vector:
     return (q + 1) * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))
 
 
+@unrolled
+def small_exp(x: Vector) -> Vector:
+    """For x up to 88. Results that would be subnormal are zero."""
+    q, offset = _exp_parts(x.at_least(-88.0))
+    scale = _power_of_two(offset.view(INT32))
+    return fma(q, scale, scale)
+
+
 def _small_expm1(x: Vector) -> Vector:
     """For x between -87 and 88."""
     q, offset = _exp_parts(x)
@@ -72,7 +80,7 @@ def expm1(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    return 1 / (1 + exp(-x))
+    return 1 / (1 + small_exp((-x).at_most(88.0)))
 
 
 def tanh(x: Vector) -> Vector:

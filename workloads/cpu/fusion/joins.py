@@ -1,0 +1,31 @@
+"""Has the parts of a concatenation written straight into their places."""
+
+from workloads.cpu.layers import Chain, Fused, Joined, Part, WinogradBackward
+from workloads.cpu.rows import head_of
+from workloads.layers import Concat, Convolution, Copy, Layer, MatMul, Pool
+from workloads.nodes import Node, Tensor, apply
+from workloads.rewrite import Site
+
+
+def join(node: Node, site: Site) -> Tensor | None:
+    layer = node.layer
+    if not isinstance(layer, Concat) or layer.input_offsets([t.info for t in node.inputs]):
+        return None
+    parts: list[Part] = []
+    inputs: list[Tensor] = []
+    for tensor in node.inputs:
+        source = site.sole_producer(tensor) if node.inputs.count(tensor) == 1 else None
+        if not source or not _writes_strided(source.layer):
+            source = Node(Copy(), tensor)
+        parts.append(Part(source.layer, len(source.inputs), tensor.info))
+        inputs += source.inputs
+    if all(part.layer == Copy() for part in parts):
+        return None
+    return apply(Joined(tuple(parts), node.output.info, layer.axis), *inputs)
+
+
+def _writes_strided(layer: Layer) -> bool:
+    if isinstance(layer, Chain):
+        return _writes_strided(layer.parts[-1].layer)
+    is_map = isinstance(layer, Fused) and not layer.head
+    return is_map or isinstance(head_of(layer), Convolution | MatMul | Pool | WinogradBackward)

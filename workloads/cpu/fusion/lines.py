@@ -1,0 +1,44 @@
+"""A line of a few channels fills no vector, so work across many such lines instead."""
+
+from dataclasses import replace
+
+from workloads.layers import AlongAxis, ArgReduce, Pointwise, Resample, Transpose
+from workloads.nodes import Node, Tensor, apply
+from workloads.rewrite import Site, rebuilt
+
+_SHORT_LINE = {AlongAxis: 8, ArgReduce: 32}
+_MANY_LINES = 32
+
+
+def across_short_lines(node: Node, site: Site) -> Tensor | None:
+    layer, x = node.layer, node.inputs[0]
+    if not isinstance(layer, AlongAxis | ArgReduce) or not 0 < layer.axis == x.ndim - 1:
+        return None
+    longest = _SHORT_LINE[ArgReduce if isinstance(layer, ArgReduce) else AlongAxis]
+    if not 1 < x.shape[-1] <= longest or x.shape[-2] < _MANY_LINES:
+        return None
+    across = replace(layer, axis=layer.axis - 1)  # type: ignore[type-var]
+    return _swapped(rebuilt(node, _swapped_early(x, site), layer=across))
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return apply(Transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)), x)
+
+
+def _swapped_early(x: Tensor, site: Site) -> Tensor:
+    """Ahead of a resize that makes `x`, where there is less to move."""
+    nodes: list[Node] = []
+    source = x
+    while node := site.sole_producer(source, Pointwise, Resample):
+        nodes.insert(0, node)
+        source, *others = node.inputs
+        if isinstance(node.layer, Resample):
+            if node.layer.axis >= x.ndim - 2 or source.size >= x.size:
+                break
+            result = _swapped(source)
+            for each in nodes:
+                result = rebuilt(each, result, *each.inputs[1:])
+            return result
+        if source.shape != x.shape or any(tensor.size > 1 for tensor in others):
+            break
+    return _swapped(x)

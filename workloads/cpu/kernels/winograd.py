@@ -1,0 +1,193 @@
+"""Winograd's minimal filtering for 3×3 windows.
+
+Along an axis, m outputs take m + 2 products instead of 3m. The filter and the pixels are evaluated
+as polynomials at the points 0, ±a, ±b… and infinity, multiplied there, and interpolated back.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots, polyval
+
+from memory import Array
+from workloads.cpu.kernels.epilogue import (
+    Cell,
+    Expression,
+    Operand,
+    Results,
+    finish,
+    locate,
+)
+from workloads.cpu.kernels.kernel import Kernel
+from workloads.cpu.kernels.windows import Image, pixel, row_start
+from workloads.cpu.simd import Block, Pointer, Vector, fma, native, unrolled
+from workloads.cpu.simd.values import either
+from workloads.layers import Window
+
+# A pair that are nearly reciprocals rounds less than the textbook's 1 and 2.
+POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+"""The positive points, by the number of outputs."""
+
+
+def filter_transform(outputs: int) -> Array:
+    """[outputs + 2, 3]"""
+    points = [0.0, *(sign * a for a in POINTS[outputs] for sign in (1, -1))]
+    weights = [polyval(p, polyfromroots([q for q in points if q != p])) for p in points]
+    return np.vstack([np.vander(points, 3, increasing=True) / np.c_[weights], [0, 0, 1]])
+
+
+def _evaluated(d: Sequence[Vector]) -> list[Vector]:
+    squares = [a * a for a in POINTS[len(d) - 2]]
+
+    def vanishing(roots: Sequence[float], terms: Sequence[Vector]) -> Vector:
+        return _weighted(polyfromroots(roots).tolist(), terms)
+
+    values = [vanishing(squares, d[0::2])]
+    for square in squares:
+        others = [each for each in squares if each != square]
+        even, odd = vanishing(others, d[2::2]), vanishing(others, d[1:-1:2])
+        values += [_weighted([sign * math.sqrt(square), 1], [odd, even]) for sign in (1, -1)]
+    return [*values, vanishing(squares, d[1::2])]
+
+
+def _interpolated(m: Sequence[Vector]) -> list[Vector]:
+    points, pairs = POINTS[len(m) - 2], list(zip(m[1:-1:2], m[2:-1:2], strict=True))
+    halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    ends = {0: [m[0]], len(m) - 3: [m[-1]]}
+    return [
+        _weighted([*(a**i for a in points), 1], [*halves[i % 2], *ends.get(i, [])])
+        for i in range(len(m) - 2)
+    ]
+
+
+def _weighted(weights: Sequence[float], terms: Sequence[Vector]) -> Vector:
+    """From the last term back, since its weight is usually 1."""
+    (weight, total), *others = reversed(list(zip(weights, terms, strict=False)))
+    total = total if weight == 1 else total * weight
+    for weight, term in others:
+        total = total + term if weight == 1 else fma(term, weight, total)
+    return total
+
+
+def _both_ways(
+    transform: Callable[[Sequence[Vector]], list[Vector]],
+    read: Callable[[int, int], Vector],
+    size: Sequence[int],
+) -> Iterator[list[Vector]]:
+    """Row by row, so that each can be stored before the next takes up registers."""
+    columns = [transform([read(y, x) for y in range(size[0])]) for x in range(size[1])]
+    return map(transform, zip(*columns, strict=True))
+
+
+class TileArguments(Block):
+    tile_rows: int
+    height: int
+    width: int
+    """Of the convolution's output."""
+    channels: int
+    tiles: Operand
+    """With strides for images, rows and columns of tiles, points, and channels."""
+
+
+class ForwardArguments(Block):
+    grid: TileArguments
+    image: Image
+
+
+class BackwardArguments(Block):
+    grid: TileArguments
+    bias: Pointer
+    results: Results
+
+
+@dataclass(frozen=True)
+class _Tiles(Kernel):
+    """A unit of work is a row of tiles.
+
+    A row's last tile overlaps its neighbour, and so does the last vector of channels.
+    """
+
+    window: Window
+    """Over the input: its strides are a tile's outputs."""
+    lanes: int
+
+    @property
+    def tile_width(self) -> int:
+        return self.window.strides[1]
+
+    @native
+    def run(
+        self, args: ForwardArguments | BackwardArguments, begin: int, end: int, scratch: Pointer
+    ) -> int:
+        grid = args.grid
+        for unit in range(begin, end):
+            image, row = unit // grid.tile_rows, unit % grid.tile_rows
+            for column in range((grid.width + self.tile_width - 1) // self.tile_width):
+                x = min(column * self.tile_width, grid.width - self.tile_width)
+                for start in range(0, grid.channels, self.lanes):
+                    channel = min(start, grid.channels - self.lanes)
+                    points = self.points(grid, image, row, column, channel)
+                    self.tile(args, points, image, row, x, channel)
+        return 0
+
+    @unrolled
+    def points(
+        self, grid: TileArguments, image: int, row: int, column: int, channel: int
+    ) -> Pointer:
+        return locate(grid.tiles, [image, row, column]) + channel
+
+    def point(self, grid: TileArguments, points: Pointer, y: int, x: int) -> Pointer:
+        return points + (y * self.window.size[1] + x) * grid.tiles.strides[3]
+
+    def tile(self, args: Any, points: Pointer, image: int, row: int, x: int, channel: int) -> None:
+        raise NotImplementedError
+
+
+class Forward(_Tiles):
+    @property
+    def label(self) -> str:
+        return "winograd in"
+
+    @unrolled
+    def tile(
+        self, args: ForwardArguments, points: Pointer, image: int, row: int, x: int, channel: int
+    ) -> None:
+        (height, width), (before, after) = self.window.size, self.window.padding[1]
+        left = x - before
+        starts = [row_start(args.image, self.window, [image, row], y, left) for y in range(height)]
+
+        def read(y: int, x: int) -> Vector:
+            source = pixel(args.image, starts[y], left, x, x < before or x >= width - after)
+            return (source + channel).load(self.lanes)
+
+        for y, values in enumerate(_both_ways(_evaluated, read, self.window.size)):
+            for x, value in enumerate(values):
+                self.point(args.grid, points, y, x).store(value)
+
+
+@dataclass(frozen=True)
+class Backward(_Tiles):
+    epilogue: Expression
+
+    @property
+    def label(self) -> str:
+        return "winograd out"
+
+    @unrolled
+    def tile(
+        self, args: BackwardArguments, points: Pointer, image: int, row: int, x: int, channel: int
+    ) -> None:
+        def read(y: int, x: int) -> Vector:
+            return self.point(args.grid, points, y, x).load(self.lanes)
+
+        bias = (args.bias + channel).load(self.lanes)
+        for offset, values in enumerate(_both_ways(_interpolated, read, self.window.size)):
+            y = row * self.window.strides[0] + offset
+            cells = [Cell(i, 0, self.lanes, value + bias) for i, value in enumerate(values)]
+            place = [image, y, x, channel]
+            store = partial(finish, self.epilogue, args.results, place, cells, self.lanes)
+            either(cast(Vector, y < args.grid.height), store, lambda: None)

@@ -1,0 +1,198 @@
+"""Any sum of products as a call of the tile kernel: its tile, weights and order of work."""
+
+import math
+from dataclasses import dataclass
+
+from memory import Array, Shape
+from memory.allocation import ALIGNMENT
+from memory.dtypes import INT8, INT16, UINT8, DataType
+from workloads.cpu.kernels.convolution import ConvolutionArguments, TileKernel
+from workloads.cpu.kernels.epilogue import Operand
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.lowering import packing
+from workloads.cpu.lowering.images import image, planar
+from workloads.cpu.lowering.site import Port, Site, stride_arguments
+from workloads.cpu.lowering.tiles import CYCLES_PER_NANOSECOND, Problem, Tile, choose_tile
+from workloads.cpu.simd import Fixed
+from workloads.layers import Window
+
+POINTWISE = planar(Window())
+_FIRST_LEVEL_BYTES = 24 << 10
+_SECOND_LEVEL_BYTES = 256 << 10
+_BYTES_PER_NANOSECOND = 40
+_FEW_PIXELS = 32
+"""With so few, fetching the weights takes longer than widening them."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """A layer as the kernel's loops see it. Strides run over `lines`, pixels and channels."""
+
+    lines: Shape
+    """Starting with the groups if there are several, and ending with the output's rows."""
+    width: int
+    filters: int
+    depth: int
+    total: DataType
+    x: Port
+    x_strides: Shape
+    x_size: Shape
+    result_strides: list[Shape]
+    window: Window = POINTWISE
+    zero_point: int = 0
+    groups: int = 1
+
+    @property
+    def group(self) -> int:
+        return self.total.itemsize // self.x.dtype.itemsize
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.window.size) * -(-self.depth // self.group)
+
+    @property
+    def pixels(self) -> int:
+        """In one group."""
+        return math.prod(self.lines) * self.width // self.groups
+
+    def run_length(self, site: Site) -> int:
+        """The most pixels that the kernel does with one panel before it turns to the next."""
+        return site.band * site.out.shape[2] if site.band else self.pixels
+
+    def tile(self, site: Site, *, is_packed: bool = True) -> Tile:
+        lanes = site.target.lanes(self.total)
+        can_fold = is_packed and self.x_strides[-1] == 1 and self.depth % self.group == 0
+        adds_apart = self.group == 2 and not site.target.has_byte_dot
+        problem = Problem(
+            width=min(self.width, self.run_length(site)),
+            filters=self.filters,
+            lanes=lanes,
+            steps=self.steps,
+            most_fold=math.gcd(self.depth // self.group, lanes) if can_fold else 1,
+            most_rows=16 if is_packed else 8,  # each row's address may take a register
+            spare=3 if adds_apart else 1,
+        )
+        return choose_tile(problem, site.target)
+
+
+def with_constant_weights(site: Site, product: Product, weights: Array, bias: Array) -> Call:
+    """`weights` are [groups × filters, *window, depth]."""
+    tile, lanes, x = product.tile(site), site.target.lanes(product.total), product.x.dtype
+    offset = packing.byte_range_offset(weights) if x == UINT8 else 0
+    stays_narrow = (
+        x == INT16 and product.pixels < _FEW_PIXELS and -128 <= weights.min() <= weights.max() < 128
+    )
+    stored = (weights - offset if offset else weights).astype(
+        INT8 if x == UINT8 or stays_narrow else x, copy=False
+    )
+    filters = stored.reshape(product.groups, product.filters, -1, product.depth)
+    step = product.group * tile.fold
+    packed = packing.pack_panels(filters, step, lanes // tile.fold, tile.vectors)
+    centred = packing.centred_bias(bias, weights, product.zero_point, x, site.target)
+    biases = packing.pack_bias(centred.reshape(product.groups, -1), tile.fold, lanes)
+
+    def by_group(array: Array, panel_stride: int) -> Operand:
+        outer = [0] * len(product.lines)
+        outer[0] = array.shape[1] if product.groups > 1 else 0
+        strides = (*stride_arguments(outer, fixed=0), Fixed(panel_stride))
+        return Operand(data=site.constants.store(array), strides=strides)
+
+    panel = lanes * tile.vectors
+    bias_operand = by_group(biases, panel)
+    weight_operand = by_group(packed, panel * product.steps * product.group // tile.fold)
+    return call(site, product, tile, weight_operand, bias_operand, packed[0].nbytes, offset)
+
+
+def call(
+    site: Site,
+    product: Product,
+    tile: Tile,
+    weights: Operand,
+    bias: Operand,
+    weight_bytes: int,
+    weight_offset: int = 0,
+    weight_pitch: int | None = None,
+) -> Call:
+    """`weight_bytes` are one group's. Weights have a pitch unless they are packed."""
+    is_packed, window, lanes = (
+        weight_pitch is None,
+        product.window,
+        site.target.lanes(product.total),
+    )
+    known = Fixed if is_packed else int
+    pixels, vectors = product.pixels * product.groups, -(-product.filters * tile.fold // lanes)
+    panels = -(-vectors // tile.vectors)
+    has_edge = product.filters % lanes != 0 or vectors % tile.vectors != 0
+    unroll = 1 if not is_packed else 2 if tile.rows * tile.vectors > 8 else 4
+    pixel_bytes = product.depth * product.x.dtype.itemsize * math.prod(window.strides)
+    # Each band would sum its pixels again.
+    most_bands = 1 if weight_offset else panels
+    bands, grain, block = _order(product, tile, most_bands, weight_bytes, pixel_bytes)
+    # The first tiles of a panel would wait for memory, so the panel before asks for it.
+    tiles = -(-min(block, product.run_length(site)) // tile.rows)
+    streams = is_packed and weight_bytes * product.groups > _SECOND_LEVEL_BYTES // 4 and tiles < 40
+    pace = -(-weight_bytes * tile.vectors * tile.fold * unroll // (vectors * product.steps * tiles))
+    kernel = TileKernel(
+        rows=tile.rows,
+        vectors=tile.vectors,
+        edge_vectors=(vectors - 1) % tile.vectors + 1 if has_edge and panels > 1 else 0,
+        window=window,
+        total=product.total,
+        group=product.group,
+        fold=tile.fold,
+        prefetches=-(-pace // ALIGNMENT) if streams and tiles > 1 else 0,
+        has_weight_offset=weight_offset != 0,
+        epilogue=site.epilogue,
+        unroll=unroll,
+        is_edge=has_edge and panels == 1,
+    )
+    span = (tile.rows - 1) * window.strides[1] + 1
+    fixed = 2 if is_packed else 1
+    picture = image(
+        product.x,
+        product.x_strides,
+        product.x_size,
+        window,
+        span,
+        product.depth,
+        product.zero_point,
+        fixed,
+    )
+    arguments = ConvolutionArguments(
+        lines=product.lines,
+        width=product.width,
+        pixels=pixels,
+        image=picture,
+        depth=known(product.depth),
+        weights=weights,
+        weight_pitch=Fixed(0) if weight_pitch is None else weight_pitch,
+        weight_offset=weight_offset,
+        bias=bias,
+        panels=panels,
+        last_lanes=known((product.filters - 1) % lanes + 1),
+        panels_per_band=panels // bands,
+        block=block,
+        prefetch_pace=pace,
+        results=site.results(product.result_strides, fixed),
+    )
+    computing = tile.cycles * pixels / min(product.width, product.run_length(site))
+    time = max(
+        computing / CYCLES_PER_NANOSECOND, weight_bytes * product.groups / _BYTES_PER_NANOSECOND
+    )
+    time += site.epilogue_nanoseconds(lanes) / 3
+    scratch = 4 * (block + 2 * tile.rows) if weight_offset else 0
+    return Call(kernel, arguments, bands * pixels, time, grain, scratch, bands * product.groups)
+
+
+def _order(
+    product: Product, tile: Tile, panels: int, weight_bytes: int, pixel_bytes: int
+) -> tuple[int, int, int]:
+    """(bands, grain, block). Threads share out the weights or the pixels, whichever is larger."""
+    pixels = product.pixels
+    if weight_bytes > 2 * pixels * pixel_bytes and panels > 1 and product.groups == 1:
+        return panels, pixels, pixels
+    if product.groups > 1 and pixels * pixel_bytes <= _SECOND_LEVEL_BYTES:
+        return 1, pixels, pixels
+    grain = tile.rows if product.width == pixels * product.groups else product.width
+    room = _FIRST_LEVEL_BYTES // 2 if weight_bytes <= _FIRST_LEVEL_BYTES else _SECOND_LEVEL_BYTES
+    return 1, grain, grain * max(1, room // (pixel_bytes * grain))

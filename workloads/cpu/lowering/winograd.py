@@ -1,0 +1,88 @@
+"""The three steps of a Winograd convolution."""
+
+import math
+
+import numpy as np
+
+from memory import Shape
+from memory.dtypes import FLOAT32
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.kernels.winograd import (
+    Backward,
+    BackwardArguments,
+    Forward,
+    ForwardArguments,
+    TileArguments,
+    filter_transform,
+)
+from workloads.cpu.layers import WinogradBackward, WinogradForward, WinogradProducts
+from workloads.cpu.lowering.images import image
+from workloads.cpu.lowering.products import Product, with_constant_weights
+from workloads.cpu.lowering.registry import lowers
+from workloads.cpu.lowering.site import Port, Site
+from workloads.cpu.simd import Fixed
+
+_POINT_NANOSECONDS = 0.8
+
+
+def _grid(tiles: Port, size: Shape, channels: int) -> TileArguments:
+    return TileArguments(
+        tile_rows=tiles.shape[1],
+        height=size[0],
+        width=size[1],
+        channels=Fixed(channels),
+        tiles=tiles.operand(tiles.strides, fixed=2),
+    )
+
+
+@lowers(WinogradForward)
+def forward(layer: WinogradForward, site: Site) -> list[Call]:
+    (x,), tiles = site.inputs, site.out
+    channels, lanes = x.shape[-1], site.lanes_within(x.shape[-1], FLOAT32)
+    arguments = ForwardArguments(
+        grid=_grid(tiles, layer.size, channels),
+        image=image(x, x.strides, x.shape[1:3], layer.window, layer.window.size[1], channels, 0),
+    )
+    time = math.prod(tiles.shape) / lanes * _POINT_NANOSECONDS
+    return [Call(Forward(layer.window, lanes), arguments, math.prod(tiles.shape[:2]), time)]
+
+
+@lowers(WinogradProducts)
+def products(layer: WinogradProducts, site: Site) -> list[Call]:
+    tiles, weights = site.inputs
+    (filters, *_, depth), points, count = weights.shape, tiles.shape[3], math.prod(tiles.shape[:3])
+    transform = np.kron(*map(filter_transform, layer.window.strides)).astype(FLOAT32)
+    taps = weights.value.reshape(filters, 9, depth).transpose(1, 0, 2).reshape(9, -1)
+    x_strides, out_strides = (
+        (port.shape[4], 0, points * port.shape[4], 1) for port in (tiles, site.out)
+    )
+    product = Product(
+        lines=(points, 1),
+        width=count,
+        filters=filters,
+        depth=depth,
+        total=FLOAT32,
+        x=tiles,
+        x_strides=x_strides,
+        x_size=(1, count),
+        result_strides=[out_strides],
+        groups=points,
+    )
+    bias = np.zeros(points * filters, FLOAT32)
+    return [with_constant_weights(site, product, transform @ taps, bias)]
+
+
+@lowers(WinogradBackward, takes_epilogue=True)
+def backward(layer: WinogradBackward, site: Site) -> list[Call]:
+    tiles, bias = site.inputs
+    lanes = site.lanes_within(bias.shape[0], FLOAT32)
+    arguments = BackwardArguments(
+        grid=_grid(tiles, layer.size, bias.shape[0]),
+        bias=bias.place,
+        results=site.results(site.result_strides, fixed=2),
+    )
+    time = math.prod(tiles.shape) / lanes * _POINT_NANOSECONDS / 2 + site.epilogue_nanoseconds(
+        lanes
+    )
+    kernel = Backward(layer.window, lanes, site.epilogue)
+    return [Call(kernel, arguments, math.prod(tiles.shape[:2]), time)]
