@@ -19,7 +19,7 @@ def warm_cache():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_interrupts_run_sync_and_leaves_the_model_usable(threads):
     script = f"""{PRELUDE}
-        model, x = dense_chain(120, rows=16384, threads={threads})
+        model, x = dense_chain(120, rows=49152, threads={threads})
         expected = model.run_sync(x)["y"]
         jobs = stage_of(model).sync_jobs
         jobs.release(job := jobs.acquire())
