@@ -14,7 +14,7 @@ from memory.allocation import address_of, allocate
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler import records
 from pipeline.runtime.scheduler.workers import new_record, worker_pool
-from pipeline.runtime.tasks import Step
+from pipeline.runtime.tasks import Phase, Step
 from workloads.errors import ExecutionError
 from workloads.workload import FAULTS
 
@@ -91,17 +91,32 @@ class Job:
                 successors[earlier].append(index)
         self._tasks = (records.Task * len(plan.tasks))()
         for index, task in enumerate(plan.tasks):
+            lanes = plan.seats if any(phase.chunks > 1 for phase in task.phases) else 1
             self._tasks[index] = records.Task(
                 run=self.address,
-                steps=ctypes.addressof(self._steps) + task.steps.start * _STEP_BYTES,
-                step_count=len(task.steps),
-                chunks=task.chunks,
+                phases=self._lay_out_phases(task.phases, lanes),
+                phase_count=len(task.phases),
+                lanes=lanes,
+                claimed=self._counters(lanes),
+                done=self._counters(lanes),
                 is_python=plan.steps[task.steps.start].call is None,
                 dependencies=len(task.after),
                 successors=listed(successors[index]),
                 successor_count=len(successors[index]),
             )
         self.record.tasks = ctypes.addressof(self._tasks)
+
+    def _lay_out_phases(self, phases: Sequence[Phase], lanes: int) -> int:
+        laid_out, ticket = (records.Phase * len(phases))(), 0
+        for record, (steps, chunks) in zip(laid_out, phases, strict=True):
+            record.steps = ctypes.addressof(self._steps) + steps.start * _STEP_BYTES
+            record.step_count, record.chunks, record.first_ticket = len(steps), chunks, ticket
+            record.end_ticket = ticket = ticket - (-chunks // lanes)
+        return self._listed(memoryview(bytes(laid_out)).cast("q"))
+
+    def _counters(self, lanes: int) -> int:
+        self._lists.append(allocate(ctypes.sizeof(records.Counter) * records.SPACING * lanes))
+        return address_of(self._lists[-1])
 
     def new_results(self) -> Arrays:
         results = {}

@@ -1,18 +1,21 @@
 """Cuts a plan's steps into the tasks that the scheduler hands out."""
 
+import functools
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from memory import TensorHandle
-from pipeline.runtime.scheduler.workers import MOST_WORKERS
 from workloads.workload import NativeCall, Workload
 
 # In nanoseconds, by the workloads' own rough estimates.
 _SMALLEST_SHARED_RUN = 25_000
-_SMALLEST_CHUNK = 2_500
-_USUAL_CHUNK = 20_000
-_LONGEST_SHARED_CHAIN = 15_000
-_LONGEST_TASK = 2_000_000  # what cancelling or a more urgent run may have to wait for
+_SMALLEST_CHUNK = 600
+_USUAL_CHUNK = 50_000
+_LONGEST_CHUNK = 2_000_000  # what cancelling or a more urgent run may have to wait for
+_LONGEST_UNSHARED = 30_000
 _CHUNKS_PER_SEAT = 4
 _MOST_REPEATED = 0.02
 
@@ -27,11 +30,19 @@ class Step:
     guards: Sequence[tuple[TensorHandle, bool]]
 
 
-@dataclass
-class Task:
+class Phase(NamedTuple):
     steps: range
     chunks: int
+
+
+@dataclass
+class Task:
+    phases: list[Phase]
     after: set[int] = field(default_factory=set)
+
+    @property
+    def steps(self) -> range:
+        return range(self.phases[0].steps.start, self.phases[-1].steps.stop)
 
 
 def seats_for(steps: Sequence[Step], threads: int) -> int:
@@ -41,39 +52,48 @@ def seats_for(steps: Sequence[Step], threads: int) -> int:
 
 
 def cut_into_tasks(steps: Sequence[Step], seats: int) -> list[Task]:
-    """A large step is a task of several chunks, and a chain of small ones is a single task."""
+    """Steps follow each other in one task, unless another worker could be doing something else.
+
+    Sharing out each step keeps all seats as busy as branches would, and a fixed order lets memory
+    be reused most. So only Python steps, and long ones that cannot be shared, stand alone.
+    """
     tasks: list[Task] = []
     task_of: list[int] = []
-    longest = _LONGEST_TASK if seats == 1 else _LONGEST_SHARED_CHAIN
-    # A fixed order lets memory be reused most, and costs one worker nothing.
-    is_serial = seats == 1 and all(step.call for step in steps)
-    room = 0.0
+    earlier: list[int] = []  # for each task, itself and all that it waits for, as bits
+    feeding_python = {index for step in steps if not step.call for index in step.after}
+    is_open, room = False, 0.0
     for index, step in enumerate(steps):
         chunks = _chunks(step.call, seats) if step.call else 1
-        time = step.call.nanoseconds if step.call and chunks == 1 else float("inf")
-        waits_for_python = any(steps[earlier].call is None for earlier in step.after)
-        if time <= room and not waits_for_python:
-            tasks[-1].steps = range(tasks[-1].steps.start, index + 1)
+        time = step.call.nanoseconds if step.call and chunks == 1 else math.inf
+        is_alone = not step.call or (seats > 1 and chunks == 1 and time > _LONGEST_UNSHARED)
+        after = {task_of[other] for other in step.after}
+        if is_alone or not is_open or any(not earlier[-1] >> task & 1 for task in after):
+            earlier.append(
+                functools.reduce(operator.or_, (earlier[t] for t in after), 1 << len(tasks))
+            )
+            tasks.append(Task([], after))
+            is_open, room = not is_alone, -1
+        phases = tasks[-1].phases
+        if time <= room:
+            phases[-1] = Phase(range(phases[-1].steps.start, index + 1), 1)
         else:
-            tasks.append(Task(range(index, index + 1), chunks))
-            if is_serial and index:
-                tasks[-1].after.add(task_of[-1])
-            room = -1 if waits_for_python else longest
+            phases.append(Phase(range(index, index + 1), chunks))
+            room = _LONGEST_CHUNK
         room -= time
         task_of.append(len(tasks) - 1)
-        tasks[-1].after |= {task_of[earlier] for earlier in step.after} - {len(tasks) - 1}
+        # What follows would hold up the Python step that waits for this one.
+        is_open = is_open and index not in feeding_python
     return tasks
 
 
 def _chunks(call: NativeCall, seats: int) -> int:
-    time, wanted = call.nanoseconds, 1
-    if seats > 1 and time >= 2 * _SMALLEST_CHUNK:
-        # Several for each seat, so that a worker that is late or slow holds nobody up.
-        usual = max(_USUAL_CHUNK, call.startup / _MOST_REPEATED)
-        each = min(_CHUNKS_PER_SEAT, max(1, int(time / seats / usual)))
-        wanted = min(seats * each, int(time / _SMALLEST_CHUNK))
-    wanted = max(wanted, int(time / _LONGEST_TASK / seats) * seats)
-    return max(1, min(wanted, -(-call.units // call.grain), MOST_WORKERS))
+    time = call.nanoseconds
+    # Several for each seat if it is long, so that a worker that is late or slow holds nobody up.
+    usual = max(_USUAL_CHUNK, call.startup / _MOST_REPEATED)
+    each = max(1, min(_CHUNKS_PER_SEAT * (seats > 1), int(time / seats / usual)))
+    each = max(each, int(time / seats / _LONGEST_CHUNK))
+    chunks = max(1, min(seats * each, int(time / _SMALLEST_CHUNK), -(-call.units // call.grain)))
+    return chunks - chunks % seats or chunks
 
 
 def predecessors(tasks: Sequence[Task]) -> list[set[int]]:

@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 from memory import Array
 from memory.dtypes import INT32, INT64
 from memory.handles import ARENA
+from pipeline.runtime.scheduler.execution import execute_alone
 from pipeline.runtime.scheduler.native import (
     cancel,
     collect,
-    execute_alone,
     stop,
     submit,
     submit_and_work,

@@ -6,6 +6,7 @@ from pipeline.runtime.scheduler.records import (
     CANCELLED,
     NATIVE,
     PYTHON,
+    SPACING,
     Pool,
     Run,
     Task,
@@ -13,8 +14,7 @@ from pipeline.runtime.scheduler.records import (
 )
 from workloads.cpu.simd import native
 from workloads.cpu.simd.structs import null
-from workloads.cpu.simd.system import atomic_load, atomic_or
-from workloads.cpu.simd.values import highest_bit, lowest_bit
+from workloads.cpu.simd.values import lowest_bit
 
 
 @native
@@ -27,7 +27,9 @@ def admit(pool: Pool, run: Run) -> None:
         pool.busy += 1
     for index in range(run.task_count - 1, -1, -1):
         task = run.tasks[index]
-        task.waiting, task.workers, task.claimed = task.dependencies, 0, 0
+        task.waiting, task.workers, task.is_finished = task.dependencies, 0, 0
+        for lane in range(task.lanes):
+            task.claimed[lane * SPACING].value = task.done[lane * SPACING].value = 0
         if not task.waiting:
             _make_ready(task)
 
@@ -63,21 +65,18 @@ def _make_ready(task: Task) -> None:
         task.next, run.python_ready = run.python_ready, task
     else:
         task.next, run.native_ready = run.native_ready, task
-
-
-@native
-def _all_chunks(task: Task) -> int:
-    return (1 << task.chunks) - 1
+        run.pool.readied += 1
 
 
 @native
 def _ready_task(run: Run) -> Task:
-    """The first native task that still has a chunk to give."""
-    task = run.native_ready
-    while task and atomic_load(task, "claimed") == _all_chunks(task):
+    """The first native task that has no worker, or else one that can be shared."""
+    shared, task = null(Task), run.native_ready
+    while task and task.workers:
+        if not shared and task.lanes > 1:
+            shared = task
         task = task.next
-        run.native_ready = task
-    return null(Task) if run.status else task
+    return null(Task) if run.status else task if task else shared
 
 
 @native
@@ -105,7 +104,7 @@ def _python_work(pool: Pool) -> Task:
 
 @native
 def take(pool: Pool, worker: Worker) -> bool:
-    """Gives the worker a task and a first chunk of it, if there is one."""
+    """Gives the worker a task, if there is one."""
     if worker.role == CALLER:
         task = _ready_task(worker.run)
     else:
@@ -122,30 +121,15 @@ def take(pool: Pool, worker: Worker) -> bool:
             worker.seat = lowest_bit(free)
         run.seats_taken |= 1 << worker.seat
         pool.busy += 1
-    worker.task, worker.chunk = task, claim(task, worker.seat)
+    worker.task, worker.has_finished = task, 1
     task.workers += 1
     run.workers += 1
     return True
 
 
 @native
-def claim(task: Task, seat: int) -> int:
-    """A chunk, or -1: the seat's own share in order, then others' from the end. Needs no lock."""
-    seats = highest_bit(task.run.seats) + 1
-    own = (1 << task.chunks * (seat + 1) // seats) - (1 << task.chunks * seat // seats)
-    free = _all_chunks(task) & ~atomic_load(task, "claimed")
-    while free:
-        chunk = lowest_bit(free & own) if free & own else highest_bit(free)
-        claimed = atomic_or(task, "claimed", 1 << chunk)
-        if not claimed >> chunk & 1:
-            return chunk
-        free &= ~claimed
-    return -1
-
-
-@native
 def leave(pool: Pool, worker: Worker) -> None:
-    """The last worker to leave a finished task releases its successors."""
+    """The first worker to leave a finished task releases its successors."""
     task = worker.task
     run, worker.task = task.run, null(Task)
     if worker.role == NATIVE:
@@ -153,8 +137,11 @@ def leave(pool: Pool, worker: Worker) -> None:
         pool.busy -= 1
     task.workers -= 1
     run.workers -= 1
-    if not task.workers and task.claimed == _all_chunks(task):
+    if worker.has_finished and not task.is_finished:
+        task.is_finished = 1
         run.tasks_left -= 1
+        if not task.is_python:
+            _withdraw(task)
         for index in range(task.successor_count - 1, -1, -1):
             successor = run.tasks[task.successors[index]]
             successor.waiting -= 1
@@ -164,9 +151,20 @@ def leave(pool: Pool, worker: Worker) -> None:
 
 
 @native
+def _withdraw(task: Task) -> None:
+    ahead = task.run.native_ready
+    if ahead == task:
+        task.run.native_ready = task.next
+    else:
+        while ahead.next != task:
+            ahead = ahead.next
+        ahead.next = task.next
+
+
+@native
 def settle(pool: Pool, run: Run) -> None:
-    """Ends a run that has finished, or has stopped and has no worker left inside it."""
-    if not run.tasks_left or (run.status and not run.workers):
+    """Ends a run that has finished or stopped, once it has no worker left inside it."""
+    if not run.workers and (run.status or not run.tasks_left):
         _link(pool, run.previous, run.next)
         run.is_done = 1
         if run.caller:

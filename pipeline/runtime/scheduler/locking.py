@@ -15,7 +15,7 @@ from workloads.cpu.simd.system import (
 
 SPIN_NANOSECONDS = 100_000
 """About what it costs to wake a sleeper: long enough to span the gap between two runs."""
-_POLITE_AFTER = 20_000
+POLITE_AFTER = 20_000
 _FOREVER = -1
 
 
@@ -67,7 +67,7 @@ def spin(pool: Pool, worker: Worker, idle_since: int) -> None:
         idle = nanoseconds() - idle_since
         if idle > SPIN_NANOSECONDS:
             break
-        if idle > _POLITE_AFTER:
+        if idle > POLITE_AFTER:
             call_host("sched_yield")
         pause()
     lock(pool)

@@ -1,6 +1,7 @@
-"""Executing runs. Workers stay inside `work`, and so never take the GIL."""
+"""The workers' loop. They stay inside `work`, and so never take the GIL."""
 
-from pipeline.runtime.scheduler.dataflow import admit, claim, leave, rouse, settle, take
+from pipeline.runtime.scheduler.dataflow import admit, leave, rouse, settle, take
+from pipeline.runtime.scheduler.execution import execute, is_live
 from pipeline.runtime.scheduler.locking import SPIN_NANOSECONDS, lock, sleep, spin, unlock, wake
 from pipeline.runtime.scheduler.records import (
     CALLER,
@@ -9,16 +10,12 @@ from pipeline.runtime.scheduler.records import (
     Mailbox,
     Pool,
     Run,
-    Step,
-    Task,
     Worker,
 )
 from workloads.cpu.simd import native
-from workloads.cpu.simd.structs import bytes_at, null
+from workloads.cpu.simd.structs import null
 from workloads.cpu.simd.system import (
-    atomic_load,
     atomic_store,
-    call,
     field_address,
     flush_subnormals,
     nanoseconds,
@@ -28,57 +25,6 @@ from workloads.cpu.simd.system import (
 _CALLER_SLICE = 20_000_000
 """A caller returns to Python this often, in nanoseconds, so that Ctrl-C works."""
 _NEVER = 1 << 62
-
-
-@native
-def _is_live(step: Step, run: Run) -> bool:
-    for index in range(step.guard_count):
-        guard = step.guards + 3 * index
-        condition = bytes_at(run.bases[guard[0]] + guard[1])
-        if (condition[0] != 0) != (guard[2] != 0):
-            return False
-    return True
-
-
-@native
-def _execute_chunk(task: Task, chunk: int, scratch: int) -> None:
-    run = task.run
-    for index in range(task.step_count):
-        step = task.steps[index]
-        if atomic_load(run, "status"):
-            return
-        if _is_live(step, run):
-            begin, end = 0, step.units
-            if task.chunks > 1:
-                grains = (step.units + step.grain - 1) // step.grain
-                begin = grains * chunk // task.chunks * step.grain
-                end = min(end, grains * (chunk + 1) // task.chunks * step.grain)
-            fault = call(step.entry, step.arguments, begin, end, run.bases, scratch)
-            if fault:
-                run.failed_step = step
-                atomic_store(run, "status", fault)
-
-
-@native
-def _execute(worker: Worker, deadline: int) -> None:
-    task, chunk = worker.task, worker.chunk
-    run = task.run
-    while chunk >= 0:
-        _execute_chunk(task, chunk, run.scratch + worker.seat * run.scratch_bytes)
-        if task.chunks == 1 or atomic_load(run, "status") or nanoseconds() > deadline:
-            return
-        chunk = claim(task, worker.seat)
-
-
-@native
-def execute_alone(run: Run) -> None:
-    """The whole of a run of native tasks, without the pool."""
-    mode = flush_subnormals()
-    run.status = 0
-    for index in range(run.task_count):
-        for chunk in range(run.tasks[index].chunks):
-            _execute_chunk(run.tasks[index], chunk, run.scratch)
-    set_float_mode(mode)
 
 
 @native
@@ -99,10 +45,11 @@ def _work(pool: Pool, worker: Worker) -> int:
         has_task = take(pool, worker)
         rouse(pool)
         if has_task:
+            readied = pool.readied
             unlock(pool)
             if worker.role != PYTHON:
-                _execute(worker, deadline)
-            elif _is_live(worker.task.steps, worker.task.run):
+                worker.has_finished = execute(worker, deadline, readied)
+            elif is_live(worker.task.phases.steps, worker.task.run):
                 break
             now = idle_since = nanoseconds()
             lock(pool)

@@ -1,6 +1,6 @@
 """The scheduler's state, shared between Python and native code.
 
-The pool's lock guards all of it, except `Task.claimed` and the first write to `Run.status`.
+The pool's lock guards all of it, except the counters and the first write to `Run.status`.
 """
 
 from __future__ import annotations
@@ -31,13 +31,38 @@ class Step(Struct):
 
 
 @struct
-class Task(Struct):
+class Phase(Struct):
     """Steps that one worker does in turn, or one step whose chunks several workers share."""
 
-    run: Run
     steps: Step
     step_count: int
     chunks: int
+    first_ticket: int
+    end_ticket: int
+    """Each lane has these tickets for it: one for each of its chunks, which may be empty."""
+
+
+@struct
+class Counter(Struct):
+    value: int
+
+
+SPACING = 16
+"""Counters that different workers write lie this many apart, on cache lines of their own."""
+
+
+@struct
+class Task(Struct):
+    """Phases in order. Workers go from one to the next without the pool's lock."""
+
+    run: Run
+    phases: Phase
+    phase_count: int
+    lanes: int
+    """One for each seat if workers can share the task, and otherwise one."""
+    claimed: Counter
+    done: Counter
+    """For each lane, how many of its tickets have been taken, and how many finished."""
     is_python: int
     dependencies: int
     successors: Pointer
@@ -45,8 +70,7 @@ class Task(Struct):
 
     waiting: int
     workers: int
-    claimed: int
-    """A bit for each chunk that a worker has taken."""
+    is_finished: int
     next: Task
 
 
@@ -109,7 +133,8 @@ class Worker(Struct):
     """A caller's own run: the only one that it helps."""
     task: Task
     seat: int
-    chunk: int
+    has_finished: int
+    """Whether it saw its task to the end."""
     is_asleep: int
     next: Worker
 
@@ -140,9 +165,10 @@ class Pool(Struct):
     to_wake: Worker
     to_signal: Mailbox
     has_news: int
+    readied: int
+    """Counts the native tasks that have become ready. Busy workers then choose again."""
     _gap_1: int
     _gap_2: int
-    _gap_3: int
 
     news: int
     """Changes when there is news. Spinning workers watch it, on a cache line of its own."""

@@ -13,14 +13,14 @@ from typing import Any, Protocol, TypeVar
 
 from memory.allocation import allocate
 from pipeline.runtime.scheduler.calling import Scheduler, builtin_maker
-from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Pool, Task, Worker
+from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Phase, Pool, Task, Worker
 from workloads.cpu.compiler import linker
 from workloads.cpu.cores import usable_cores
 from workloads.cpu.simd.structs import Struct
 from workloads.cpu.simd.targets import Target, runnable_targets
 
 MOST_WORKERS = 60
-"""Seats and chunks are bits of a word."""
+"""Seats are bits of a word."""
 _MOST_PYTHON_THREADS = 64
 _EXIT_SECONDS = 2
 
@@ -114,6 +114,7 @@ class WorkerPool:
         worker: Any = self.new_worker(role)
         while not self._work(ctypes.addressof(worker)):
             task: Any = Task.from_address(worker.task)
+            phase: Any = Phase.from_address(task.phases)
             with self._lock:
                 self._idle_python_threads -= 1
                 # A callback may block, so keep one thread free for the other branches.
@@ -121,7 +122,7 @@ class WorkerPool:
                 if not self._idle_python_threads and has_room and not self._record.is_stopping:
                     with contextlib.suppress(RuntimeError):  # the system has no more to give
                         self._start(PYTHON)
-            self.runs[task.run].execute_step(task.steps)
+            self.runs[task.run].execute_step(phase.steps)
             with self._lock:
                 self._idle_python_threads += 1
 

@@ -2,17 +2,25 @@
 
 from collections.abc import Sequence
 
-from workloads.cpu.layers import Chain, Fused, Part, WinogradBackward, WinogradForward
+from workloads.cpu.layers import (
+    Chain,
+    Fused,
+    Part,
+    WinogradBackward,
+    WinogradForward,
+    WinogradProducts,
+)
 from workloads.cpu.rows import head_of, reach, row_count, writes_rows
 from workloads.nodes import Node, Tensor, apply, standing_for
 from workloads.rewrite import Network, Site, rewrite
 
 _LARGE_TENSOR = 256 << 10
 _BAND_BYTES = 160 << 10
-_FEWEST_BANDS = 4
-_FEWEST_PIXELS = 12
+_FEWEST_BANDS = 2
+_FEWEST_PIXELS = 8
 """In a band. With fewer, fetching the weights once more costs more than the band saves."""
-_MOST_WEIGHTS_PER_PIXEL = 32 << 10
+_MOST_WEIGHTS_PER_PIXEL = 48 << 10
+_ON_TILES = (WinogradProducts, WinogradBackward)
 
 
 def chain(network: Network, backend: str) -> Network:
@@ -50,7 +58,10 @@ def _extends(run: Sequence[Node], node: Node, network: Network) -> bool:
     if not run or not own or network.readers[x] != [node] or x in node.inputs[1:]:
         return False
     view = layer.views[0] if isinstance(layer, Fused) else None
-    if x.info.nbytes < _LARGE_TENSOR or (view and (view.shape != x.shape or not view.is_dense)):
+    if view and (view.shape != x.shape or not view.is_dense):
+        return False
+    # Unchained, threads would exchange all of a Winograd convolution's tiles, twice.
+    if x.info.nbytes < _LARGE_TENSOR and not isinstance(head_of(layer), _ON_TILES):
         return False
     if isinstance(head_of(run[-1].layer), WinogradBackward) or isinstance(layer, WinogradForward):
         return False
@@ -66,5 +77,6 @@ def _band(run: Sequence[Node]) -> int | None:
     weights = sum(t.info.nbytes for node in run for t in node.inputs if t.is_constant)
     pixels = min(node.output.shape[2] for node in run)
     fewest = max(_FEWEST_PIXELS, weights // _MOST_WEIGHTS_PER_PIXEL)
-    band = max(1, _BAND_BYTES // row_bytes, -(-fewest // pixels))
-    return band if rows >= band and rows * run[0].output.shape[0] >= _FEWEST_BANDS * band else None
+    most = min(rows, rows * run[0].output.shape[0] // _FEWEST_BANDS)
+    least = -(-fewest // pixels)
+    return max(least, min(most, _BAND_BYTES // row_bytes)) if least <= most else None

@@ -112,6 +112,7 @@ def _rows_needed(layer: Chain, reaches: Sequence[Reach]) -> list[Array]:
     """For each part, [band, (first, end)] over the rows of all images."""
     images, counts = layer.output.shape[0], [row_count(part) for part in layer.parts]
     bands = counts[-1] // layer.band
+    bands -= bands % (4 if bands > 8 else 2) if bands > 2 else 0  # for threads to share evenly
     cuts = np.arange(bands + 1) * counts[-1] // bands
     tables = [np.stack([cuts[:-1], cuts[1:]], 1)]
     for (stride, before, rows), count in zip(reaches[::-1], counts[-2::-1], strict=True):

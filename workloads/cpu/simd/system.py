@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from memory.dtypes import INT32, INT64
+from memory.dtypes import BOOL, INT32, INT64
 from workloads.cpu.simd.emitter import INDEX, VOID, WORD, emit
 from workloads.cpu.simd.pointers import Pointer
 from workloads.cpu.simd.routines import unrolled
@@ -40,6 +40,19 @@ def atomic_or(record: Struct, name: str, bits: int) -> int:
     return _word(
         emit.builder.atomic_rmw("or", field_address(record, name).code, as_word(bits), "acq_rel")
     )
+
+
+@unrolled
+def atomic_add(record: Struct, name: str, amount: int) -> None:
+    emit.builder.atomic_rmw("add", field_address(record, name).code, as_word(amount), "acq_rel")
+
+
+@unrolled
+def compare_and_swap(record: Struct, name: str, expected: int, new: int) -> Any:
+    """Whether the field held `expected`, and so now holds `new`."""
+    address = field_address(record, name).code
+    outcome = emit.builder.cmpxchg(address, as_word(expected), as_word(new), "acq_rel", "acquire")
+    return Vector(emit.builder.extract_value(outcome, 1), BOOL)
 
 
 @unrolled
