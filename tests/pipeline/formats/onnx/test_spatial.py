@@ -15,14 +15,9 @@ from tests.support.onnx_models import (
 from workloads.errors import UnsupportedError
 
 
-def spatial_axes(draw, backends):
-    """`cpu` leaves volumes to `reference`."""
-    return draw.choice(1, 2, 2, 2 if backends == CPU else 3)
-
-
 @sweep(30, 2)
 def test_conv(draw, backends):
-    window, extents = draw.window(spatial_axes(draw, backends))
+    window, extents = draw.window(draw.choice(1, 2, 2, 3))
     groups, depth, filters = draw.choice(1, 1, 2, 5), draw.choice(1, 3, 8), draw.choice(1, 2, 17)
     x = Fed(draw.floats(draw.int(1, 2), groups * depth, *extents))
     weights = draw.floats(groups * filters, depth, *window["kernel_shape"])
@@ -34,7 +29,7 @@ def test_conv(draw, backends):
 
 @sweep(30, 1)
 def test_conv_transpose(draw, backends):
-    window, extents = draw.window(spatial_axes(draw, backends))
+    window, extents = draw.window(draw.choice(1, 2, 2, 3))
     extents = [extent + 3 for extent in extents]
     groups, depth, filters = draw.ints(3, 1, 3)
     x = Fed(draw.floats(draw.int(1, 2), groups * depth, *extents))
@@ -48,15 +43,15 @@ def test_conv_transpose(draw, backends):
     assert_agrees(single_node("ConvTranspose", x, weights, bias, group=groups, **window), backends)
 
 
-def pool_input(draw, backends, dilated=True):
-    window, extents = draw.window(spatial_axes(draw, backends), dilated=dilated)
+def pool_input(draw, dilated=True):
+    window, extents = draw.window(draw.choice(1, 2, 2, 3), dilated=dilated)
     window["ceil_mode"] = "pads" in window and draw.int(0, 1)
     return Fed(draw.floats(draw.int(1, 2), draw.choice(1, 3, 19), *extents)), window
 
 
 @sweep(24)
 def test_max_pool(draw, backends):
-    x, window = pool_input(draw, backends, dilated=False)
+    x, window = pool_input(draw, dilated=False)
     more = draw.choice({}, {"outputs": 2, "storage_order": draw.int(0, 1)})
     assert_agrees(single_node("MaxPool", x, **window, **more), backends)
 
@@ -71,7 +66,7 @@ def test_dilated_max_pool_of_bytes(draw, backends):
 @sweep(24)
 def test_average_pool(draw, backends):
     counted = draw.int(0, 1)
-    x, window = pool_input(draw, backends, dilated=not counted)
+    x, window = pool_input(draw, dilated=not counted)
     assert_agrees(single_node("AveragePool", x, count_include_pad=counted, **window), backends)
 
 
@@ -84,7 +79,7 @@ def test_average_pool_refuses_where_the_standard_and_the_peer_disagree():
 
 @sweep(10)
 def test_lp_pool(draw, backends):
-    x, window = pool_input(draw, backends)
+    x, window = pool_input(draw)
     assert_agrees(single_node("LpPool", x, p=draw.int(1, 3), **window), backends)
 
 
