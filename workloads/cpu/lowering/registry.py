@@ -44,8 +44,10 @@ def lower(layer: Layer, site: Site) -> Sequence[Call]:
 
 def why_not_numbers(layer: Layer, info: WorkloadInfo) -> str | None:
     for tensor in info.inputs + info.outputs:
-        if tensor.dtype.kind not in "biuf" or tensor.dtype.name == "float16":
-            return f"it has no kernels for {tensor.dtype}"
+        dtype = tensor.dtype
+        # Of the floats narrower than float32, float16 and float8_e5m2 have NumPy's kind "f".
+        if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize < 4):
+            return f"it has no kernels for {dtype}"
     return None
 
 
