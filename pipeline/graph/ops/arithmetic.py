@@ -87,7 +87,8 @@ def softplus(x: Tensor) -> Tensor:
 
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     if approximate:
-        return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        # (tanh(u) + 1) / 2 as sigmoid(2u), which keeps its digits where tanh nears -1.
+        return x * sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
     return x * 0.5 * (elementwise("erf", x * math.sqrt(0.5)) + 1)
 
 
