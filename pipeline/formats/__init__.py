@@ -26,7 +26,7 @@ def read(source: Source) -> Program:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         try:
-            return _read_bytes(path.read_bytes(), path.absolute().parent)
+            return _read_bytes(path.read_bytes(), path.absolute())
         except OSError as error:
             raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
         except ModelError as error:
@@ -40,11 +40,11 @@ def read(source: Source) -> Program:
     return read_onnx(source, None)
 
 
-def _read_bytes(data: bytes, folder: Path | None) -> Program:
+def _read_bytes(data: bytes, file: Path | None) -> Program:
     if data[4:8] == b"TFL3":
         from pipeline.formats.tflite import read_tflite
 
         return read_tflite(data)
     from pipeline.formats.onnx import read_onnx
 
-    return read_onnx(data, folder)
+    return read_onnx(data, file)

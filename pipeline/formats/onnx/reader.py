@@ -37,13 +37,13 @@ from workloads.nodes import Origin, Tensor
 _NODES_LISTED = 3
 
 
-def read_onnx(source: bytes | ModelProto, folder: Path | None = None) -> Program:
-    """The program of an ONNX model, whose external data may lie only under `folder`."""
+def read_onnx(source: bytes | ModelProto, file: Path | None = None) -> Program:
+    """The program of an ONNX model, read from `file` if it has external data."""
     model, weights = parse(source) if isinstance(source, bytes) else (source, [])
     if not model.graph.output:
         raise ModelError("expected a TFLite model, or an ONNX one whose graph has outputs")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
-    reader = Reader(opset_versions(model.opset_import), folder, functions)
+    reader = Reader(opset_versions(model.opset_import), file, functions)
     body = reader.graph(model.graph, weights)
     reader.raise_unsupported()
 
@@ -68,7 +68,7 @@ class Reader:
     """Reads the nodes of one graph or function, and notes those that cannot run."""
 
     opsets: Mapping[str, int]
-    folder: Path | None = None
+    file: Path | None = None
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the call that is being expanded."""
@@ -90,10 +90,10 @@ class Reader:
     def graph(
         self, graph: GraphProto, weights: Iterable[tuple[TensorProto, memoryview]] = ()
     ) -> Body:
-        constants = {t.name: read_array(t, self.folder) for t in graph.initializer}
-        constants |= {t.name: read_array(t, self.folder, data) for t, data in weights}
+        constants = {t.name: read_array(t, self.file) for t in graph.initializer}
+        constants |= {t.name: read_array(t, self.file, data) for t, data in weights}
         for sparse in graph.sparse_initializer:
-            constants[sparse.values.name] = read_sparse_array(sparse, self.folder)
+            constants[sparse.values.name] = read_sparse_array(sparse, self.file)
         inputs = tuple(value.name for value in graph.input if value.name not in constants)
         defined = {*inputs, *constants, *(name for node in graph.node for name in node.output)}
         reuses_names = not self.names_seen.isdisjoint(defined - {""})
@@ -160,7 +160,7 @@ class Reader:
             raise UnsupportedError(f"opset {self.opsets[domain]}")
         # A copy, since a part of the model would keep all its weights' bytes alive.
         call = NodeProto(op_type=kind, domain=node.domain, output=node.output, attribute=attributes)
-        expand = functools.partial(_expand, schema, call, self.opsets, self.folder)
+        expand = functools.partial(_expand, schema, call, self.opsets, self.file)
         return Operator(domain, kind, schema.since_version, expand)
 
     def _resolved(self, attributes: Iterable[AttributeProto]) -> Iterator[AttributeProto]:
@@ -197,9 +197,9 @@ class Reader:
             case AttributeProto.STRINGS:
                 return tuple(text.decode(errors="replace") for text in attribute.strings)
             case AttributeProto.TENSOR:
-                return read_array(attribute.t, self.folder)
+                return read_array(attribute.t, self.file)
             case AttributeProto.SPARSE_TENSOR:
-                return read_sparse_array(attribute.sparse_tensor, self.folder)
+                return read_sparse_array(attribute.sparse_tensor, self.file)
             case AttributeProto.GRAPH:
                 return self.graph(attribute.g)
         raise ModelError(f"attribute {attribute.name!r} has no usable type")
@@ -229,13 +229,13 @@ def _expand(
     schema: Schema,
     node: NodeProto,
     opsets: Mapping[str, int],
-    folder: Path | None,
+    file: Path | None,
     *inputs: Tensor | None,
     site: Site,
 ) -> Inline:
     """Calls the function that defines an operator, which may depend on its inputs' types."""
     function = definition(schema, node, opsets[node.domain or ONNX], inputs)
-    reader = Reader(opsets, folder, origin=site.origin)
+    reader = Reader(opsets, file, origin=site.origin)
     body = reader.function(function, node.attribute)
     reader.raise_unsupported()
     return _call(*inputs, body=body, site=site)

@@ -56,7 +56,7 @@ def declared_info(value: ValueInfoProto, quantization: Quantization | None) -> T
 
 
 def read_array(
-    tensor: TensorProto, folder: Path | None, data: bytes | memoryview | None = None
+    tensor: TensorProto, file: Path | None, data: bytes | memoryview | None = None
 ) -> Array:
     """The tensor's elements, from itself, from its external file, or from its raw `data`."""
     try:
@@ -64,7 +64,7 @@ def read_array(
         if min(tensor.dims, default=0) < 0:
             raise ModelError(f"shape {tuple(tensor.dims)} has a negative dimension")
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = _external_bytes(tensor, dtype, folder)
+            data = _external_bytes(tensor, dtype, file)
         elif data is None and tensor.HasField("raw_data"):
             data = tensor.raw_data
         if data is not None and dtype.isbuiltin == 1:
@@ -84,8 +84,8 @@ def read_array(
         raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from None
 
 
-def read_sparse_array(tensor: SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = read_array(tensor.values, folder), read_array(tensor.indices, folder)
+def read_sparse_array(tensor: SparseTensorProto, file: Path | None) -> Array:
+    values, indices = read_array(tensor.values, file), read_array(tensor.indices, file)
     try:
         dense = np.zeros(tensor.dims, values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
@@ -95,21 +95,22 @@ def read_sparse_array(tensor: SparseTensorProto, folder: Path | None) -> Array:
     return dense
 
 
-def _external_bytes(tensor: TensorProto, dtype: DataType, folder: Path | None) -> bytes:
+def _external_bytes(tensor: TensorProto, dtype: DataType, file: Path | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location: str = entries.get("location", "")
-    if folder is None:
+    if file is None:
         raise ModelError(f"its data is in the file {location!r}, so load the model by its path")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
+    path = (file.parent / location).resolve()
+    # Hugging Face's cache links a model and its data alike into one folder elsewhere.
+    if not any(map(path.is_relative_to, (file.parent.resolve(), file.resolve().parent))):
         raise ModelError(f"its data file {location!r} lies outside the model's folder")
     if not path.is_file():
-        raise ModelError(f"its data file {location!r} is missing from {folder}")
+        raise ModelError(f"its data file {location!r} is missing from {file.parent}")
     offset, size = int(entries.get("offset", 0)), path.stat().st_size
     unstated = min(math.prod(tensor.dims) * dtype.itemsize, size - offset)
     length = int(entries.get("length", 0)) or unstated
     if not 0 <= offset <= offset + length <= size:
         raise ModelError(f"expected {length} bytes at {offset} of {location!r}, which has {size}")
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+    with path.open("rb") as stream:
+        stream.seek(offset)
+        return stream.read(length)

@@ -173,6 +173,16 @@ def test_external_data(tmp_path, entries):
         load(path.read_bytes())
 
 
+def test_a_model_and_its_data_may_both_be_links_into_one_folder(tmp_path):
+    model = saved_with_external_data(tmp_path / "blobs", "weights")
+    (tmp_path / "blobs/1f3a").write_bytes(WEIGHTS.tobytes())
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    (snapshot / "model.onnx").symlink_to(model)
+    (snapshot / "weights").symlink_to(tmp_path / "blobs/1f3a")
+    np.testing.assert_array_equal(run(snapshot / "model.onnx", {"in0": X})[0], X * WEIGHTS)
+
+
 @pytest.mark.parametrize("route", ["parent", "absolute", "symlink"])
 def test_external_data_cannot_lie_outside_the_folder(tmp_path, route):
     outside = tmp_path / "outside"
