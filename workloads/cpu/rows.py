@@ -29,7 +29,7 @@ class Reach(NamedTuple):
         return max(0, self.rows - self.stride)
 
 
-def head_of(layer: Layer) -> Layer | None:
+def head_of(layer: Layer | None) -> Layer | None:
     return layer.head if isinstance(layer, Fused) else layer
 
 

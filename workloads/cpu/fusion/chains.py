@@ -16,6 +16,7 @@ from workloads.rewrite import Network, Site, rewrite
 
 _LARGE_TENSOR = 256 << 10
 _BAND_BYTES = 160 << 10
+_LONGEST_CHAIN = 6
 _FEWEST_BANDS = 2
 _FEWEST_PIXELS = 8
 """In a band. With fewer, fetching the weights once more costs more than the band saves."""
@@ -24,18 +25,14 @@ _ON_TILES = (WinogradProducts, WinogradBackward)
 
 
 def chain(network: Network, backend: str) -> Network:
-    runs: dict[Node, list[Node]] = {}
+    paths: dict[Node | None, list[Node]] = {}
     for node in network.nodes:
         if node.backend == backend and writes_rows(node.layer, node.inputs[0].info):
             source = node.inputs[0].producer
-            earlier = runs.get(source, []) if source else []
-            runs[node] = [*earlier, node] if _extends(earlier, node, network) else [node]
-    chains: dict[Node, tuple[list[Node], int]] = {}
-    taken: set[Node] = set()
-    for node in reversed(network.nodes):
-        if node not in taken and len(run := runs.get(node, [])) > 1 and (band := _band(run)):
-            chains[node] = run, band
-            taken.update(run)
+            path = paths.pop(source) if source in paths and _follows(node, network) else []
+            paths[node] = path
+            path.append(node)
+    chains = {run[-1]: (run, band) for path in paths.values() for run, band in _cut(path)}
 
     def rule(node: Node, site: Site) -> Tensor | None:
         if site.original not in chains:
@@ -52,26 +49,39 @@ def _parts(run: Sequence[Node]) -> tuple[Part, ...]:
     return tuple(Part(n.layer, len(n.inputs) - (n is not run[0]), n.output.info) for n in run)
 
 
-def _extends(run: Sequence[Node], node: Node, network: Network) -> bool:
+def _follows(node: Node, network: Network) -> bool:
+    """Whether it can take its input 0 in bands, and would gain by that."""
     x, layer = node.inputs[0], node.layer
-    own = reach(layer, x.info)
-    if not run or not own or network.readers[x] != [node] or x in node.inputs[1:]:
+    if not reach(layer, x.info) or network.readers[x] != [node] or x in node.inputs[1:]:
         return False
     view = layer.views[0] if isinstance(layer, Fused) else None
     if view and (view.shape != x.shape or not view.is_dense):
         return False
+    if isinstance(head_of(x.layer), WinogradBackward) or isinstance(layer, WinogradForward):
+        return False
     # Unchained, threads would exchange all of a Winograd convolution's tiles, twice.
-    if x.info.nbytes < _LARGE_TENSOR and not isinstance(head_of(layer), _ON_TILES):
-        return False
-    if isinstance(head_of(run[-1].layer), WinogradBackward) or isinstance(layer, WinogradForward):
-        return False
-    # Each thread starts by computing the rows that overlap, so allow that only once.
-    reaches = [own, *(reach(each.layer, each.inputs[0].info) for each in run[1:])]
-    return sum(bool(each and each.overlap) for each in reaches) <= 1
+    return x.info.nbytes >= _LARGE_TENSOR or isinstance(head_of(layer), _ON_TILES)
+
+
+def _cut(path: Sequence[Node]) -> list[tuple[Sequence[Node], int]]:
+    """Chains with their bands, cut where the tensors that must be stored whole are smallest."""
+    best: list[tuple[int, list[tuple[Sequence[Node], int]]]] = [(0, [])]
+    for end, last in enumerate(path, 1):
+        options = [best[-1]]
+        for start in range(max(0, end - _LONGEST_CHAIN), end - 1):
+            if band := _band(run := path[start:end]):
+                options.append((best[start][0], [*best[start][1], (run, band)]))
+        stored, chains = min(options, key=lambda option: option[0])
+        best.append((stored + last.output.info.nbytes, chains))
+    return best[-1][1]
 
 
 def _band(run: Sequence[Node]) -> int | None:
     """The rows in a band of the last layer's output, or None if bands would not help."""
+    # Each thread starts by computing the rows that overlap, so allow that only once.
+    reaches = (reach(node.layer, node.inputs[0].info) for node in run[1:])
+    if sum(bool(each and each.overlap) for each in reaches) > 1:
+        return None
     rows = row_count(_parts(run)[-1])
     row_bytes = sum(node.output.info.nbytes for node in run[:-1]) // (run[0].output.shape[0] * rows)
     weights = sum(t.info.nbytes for node in run for t in node.inputs if t.is_constant)

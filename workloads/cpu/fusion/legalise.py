@@ -2,11 +2,12 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from memory import is_float
+from memory import Shape, is_float
 from memory.dtypes import INT16, INT32, UINT8
 from workloads.cpu.layers import Recode
 from workloads.cpu.lowering.depthwise import is_depthwise
@@ -25,6 +26,7 @@ from workloads.nodes import Node, Tensor, apply, constant
 from workloads.rewrite import Site, rebuilt
 
 _MOST_POOL_TAPS = 16
+_LARGE_IMAGE = 64 << 10
 
 
 def legalise(node: Node, site: Site) -> Tensor | None:
@@ -38,10 +40,19 @@ def legalise(node: Node, site: Site) -> Tensor | None:
             return apply(across, apply(down, node.inputs[0]))
         case Reduce(operator, axes):
             x = node.inputs[0]
-            for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
-                x = apply(Reduce(operator, tuple(axis for _, axis in run)), x)
+            for run in _runs(axes, x):
+                x = apply(Reduce(operator, run), x)
             return x
     return None
+
+
+def _runs(axes: Shape, x: Tensor) -> Iterator[Shape]:
+    """The adjacent axes that each pass reduces."""
+    for _, pairs in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
+        first, *others = (axis for _, axis in pairs)
+        # An image goes row by row first, which reads it in order and lets threads share it.
+        is_image = others and others[-1] < x.ndim - 1 and x.info.nbytes > _LARGE_IMAGE
+        yield from [tuple(others), (first,)] if is_image else [(first, *others)]
 
 
 def _only(window: Window, axis: int) -> Window:

@@ -19,6 +19,7 @@ from workloads.layers import Window
 POINTWISE = planar(Window())
 _FIRST_LEVEL_BYTES = 24 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
+_CACHE_WAYS, _CACHE_SETS_BYTES = 7, 4096
 _BYTES_PER_NANOSECOND = 40
 _FEW_PIXELS = 32
 """With so few, fetching the weights takes longer than widening them."""
@@ -63,13 +64,17 @@ class Product:
         lanes = site.target.lanes(self.total)
         can_fold = is_packed and self.x_strides[-1] == 1 and self.depth % self.group == 0
         adds_apart = self.group == 2 and not site.target.has_byte_dot
+        # Rows a large power of two apart fall in the same sets of the cache. Unless their pitch is
+        # compiled in, each also takes a register.
+        pitch = self.x_strides[-2] * self.window.strides[1] * self.x.dtype.itemsize
+        alignment = math.gcd(pitch, _CACHE_SETS_BYTES)
         problem = Problem(
             width=min(self.width, self.run_length(site)),
             filters=self.filters,
             lanes=lanes,
             steps=self.steps,
             most_fold=math.gcd(self.depth // self.group, lanes) if can_fold else 1,
-            most_rows=16 if is_packed else 8,  # each row's address may take a register
+            most_rows=min(16 if is_packed else 8, _CACHE_WAYS * _CACHE_SETS_BYTES // alignment),
             spare=3 if adds_apart else 1,
         )
         return choose_tile(problem, site.target)
@@ -189,7 +194,9 @@ def _order(
 ) -> tuple[int, int, int]:
     """(bands, grain, block). Threads share out the weights or the pixels, whichever is larger."""
     pixels = product.pixels
-    if weight_bytes > 2 * pixels * pixel_bytes and panels > 1 and product.groups == 1:
+    # Sharing out weights makes threads exchange all their pixels, so small ones are not worth it.
+    is_heavy = weight_bytes > _SECOND_LEVEL_BYTES // 2 or pixels < 4 * tile.rows
+    if is_heavy and weight_bytes > 2 * pixels * pixel_bytes and panels > 1 and product.groups == 1:
         return panels, pixels, pixels
     if product.groups > 1 and pixels * pixel_bytes <= _SECOND_LEVEL_BYTES:
         return 1, pixels, pixels
