@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.audio import read_wave
 from benchmarks.case import Feeds
 from memory import Array, TensorInfo, is_float
 from pipeline.cli.shapes import made_up
-from pipeline.stream.preprocessing import Preprocessor, picture_layouts
+from pipeline.stream.image_input import ImageInput, picture_layouts
+from pipeline.stream.pictures import read_picture
+from pipeline.stream.preprocessing import preprocess
 from pipeline.stream.quantisation import to_stored
-from pipeline.stream.sources import read_picture
 
 CORPUS = Path(os.environ.get("PIPELINE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
 MEDIA = CORPUS / "media"
@@ -26,8 +28,11 @@ def pictures(
 ) -> Sampler:
     def sample(inputs: Mapping[str, TensorInfo]) -> list[Feeds]:
         [(name, info)] = inputs.items()
-        prepare = Preprocessor(info, picture_layouts(info)[0], mean, std, bgr)
-        return [{name: prepare(read_picture(MEDIA / file))} for file in files]
+        layout, order = picture_layouts(info)[0], "bgr" if bgr else "rgb"
+        size = [info.shape[layout.index(axis)] for axis in "wh"]
+        options = ImageInput(mean=mean, std=std, channel_order=order, layout=layout)
+        resized = (read_picture(MEDIA / f).resize(size, Image.Resampling.BILINEAR) for f in files)
+        return [{name: preprocess(picture, info, options)} for picture in resized]
 
     return sample
 

@@ -1,7 +1,7 @@
 """An asyncio dataflow inference engine for TFLite and ONNX models."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from memory import InvalidArgumentError, PipelineError, Quantization, TensorInfo
 from pipeline.errors import ModelError
@@ -14,27 +14,71 @@ from pipeline.runtime.state import State
 from workloads.errors import CompileError, ExecutionError, UnsupportedError
 from workloads.nodes import Tensor
 
+if TYPE_CHECKING:
+    from pipeline.stream.classification import Category, mask, top_k
+    from pipeline.stream.detection import Detection, detections, nms
+    from pipeline.stream.errors import SourceError
+    from pipeline.stream.frames import Frame
+    from pipeline.stream.heads import Candidates
+    from pipeline.stream.image_input import ImageInput
+    from pipeline.stream.preprocessing import preprocess
+    from pipeline.stream.results import Result
+    from pipeline.stream.streams import Stream
+
 __all__ = [
+    "Candidates",
+    "Category",
     "CompileError",
     "DebugEvent",
+    "Detection",
     "ExecutionError",
+    "Frame",
     "Graph",
+    "ImageInput",
     "InvalidArgumentError",
     "Model",
     "ModelError",
     "PipelineError",
     "Quantization",
+    "Result",
+    "SourceError",
     "State",
+    "Stream",
     "Tensor",
     "TensorInfo",
     "UnsupportedError",
+    "detections",
     "load",
     "load_async",
+    "mask",
+    "nms",
     "ops",
+    "preprocess",
+    "top_k",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name != "onnx_backend":  # it imports `onnx`, which is slow
+_LAZY = {
+    "Candidates": "pipeline.stream.heads",
+    "Category": "pipeline.stream.classification",
+    "Detection": "pipeline.stream.detection",
+    "Frame": "pipeline.stream.frames",
+    "ImageInput": "pipeline.stream.image_input",
+    "Result": "pipeline.stream.results",
+    "SourceError": "pipeline.stream.errors",
+    "Stream": "pipeline.stream.streams",
+    "detections": "pipeline.stream.detection",
+    "mask": "pipeline.stream.classification",
+    "nms": "pipeline.stream.detection",
+    "preprocess": "pipeline.stream.preprocessing",
+    "top_k": "pipeline.stream.classification",
+}
+"""Names whose modules are imported on first use, to keep start-up short."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":  # it imports `onnx`, which is slow
+        return importlib.import_module("pipeline.onnx_backend")
+    if name not in _LAZY:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return importlib.import_module("pipeline.onnx_backend")
+    return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))

@@ -8,12 +8,11 @@ from typing import Annotated
 import typer
 
 import pipeline
-from examples.demo.classify import classify, slideshow
+from examples.demo.classify import IMAGE, classify, slideshow
 from examples.demo.mobilenet import mobilenet_v2
 from pipeline.cli.terminal import CompileProgress, as_program, say
 from pipeline.stream.errors import from_extra
 from pipeline.stream.labels import class_names, read_labels
-from pipeline.stream.sources import read_frames
 
 WEIGHTS = ("timm/mobilenetv2_100.ra_in1k", "model.safetensors")
 LABELS = ("microsoft/resnet-50", "config.json")
@@ -35,8 +34,11 @@ def main(
         say(f"MobileNetV2, with the weights of {WEIGHTS[0]}", "")
         graph = mobilenet_v2(load_file(hf_hub_download(*WEIGHTS)))
         labels = class_names(read_labels(Path(hf_hub_download(*LABELS))), 1000).names
-        with closing(CompileProgress()) as bar, pipeline.load(graph, progress=bar) as model:
-            asyncio.run(classify(model, read_frames(source) if source else slideshow(), labels))
+        with (
+            closing(CompileProgress()) as bar,
+            pipeline.load(graph, image=IMAGE, progress=bar) as model,
+        ):
+            asyncio.run(classify(model, source or slideshow(), labels))
 
 
 if __name__ == "__main__":

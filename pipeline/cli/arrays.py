@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from pipeline.cli.shapes import describe, split_name, with_batch
 from pipeline.cli.terminal import note
 from pipeline.stream.errors import SourceError
 from pipeline.stream.quantisation import to_stored
-
-Step: TypeAlias = tuple[dict[str, Array], float | None]
-"""The inputs of one run, and their time in seconds if they are from a video."""
 
 
 def is_array_file(source: str) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from memory import Array, InvalidArgumentError, TensorInfo
 from pipeline.cli.terminal import columns, note
+from pipeline.stream.classification import are_probabilities, best_first, class_count, softmax
 from pipeline.stream.labels import class_names
 from pipeline.stream.quantisation import to_real
 
@@ -34,17 +35,15 @@ class Reporter:
         real = {name: to_real(array, self.outputs[name]) for name, array in arrays.items()}
         if self._classes is None:
             self._classes = self._find_classifiers(real)
-        reports = {}
+        reports = summaries(arrays, real)
         for name, values in real.items():
-            reports[name] = {"dtype": str(arrays[name].dtype), "shape": list(values.shape)}
-            reports[name] |= _summary(values)
             if name in self._classes and np.isfinite(values).all():
                 reports[name]["top"] = self._ranked(name, values, self._classes[name])
         return reports
 
     def _find_classifiers(self, real: Mapping[str, Array]) -> dict[str, tuple[str, ...]]:
         """The class names of each output that holds class scores. The first run decides."""
-        counts = {name: count for name, values in real.items() if (count := _class_count(values))}
+        counts = {name: count for name, values in real.items() if (count := class_count(values))}
         found, misfits = {}, []
         for name, count in counts.items() if self.labels else ():
             try:
@@ -69,13 +68,10 @@ class Reporter:
 
     def _ranked(self, name: str, values: Array, labels: Sequence[str]) -> list[list[Report]]:
         scores = values.reshape(-1, len(labels)).astype(np.float64)
-        if name not in self._logits and not 0 <= scores.min() <= scores.max() <= 1 + 1e-6:
+        if name not in self._logits and not are_probabilities(scores):
             self._logits.add(name)
             note(f"output {name!r} is taken for class logits: the probabilities are its softmax")
-        chances = scores
-        if name in self._logits:
-            chances = np.exp(scores - scores.max(1, keepdims=True))
-            chances /= chances.sum(1, keepdims=True)
+        chances = softmax(scores) if name in self._logits else scores
         return [
             [
                 {
@@ -84,16 +80,17 @@ class Reporter:
                     "probability": float(chance[index]),
                     "score": float(score[index]),
                 }
-                for index in np.argsort(-score, kind="stable")[: self.top or 5].tolist()
+                for index in best_first(score)[: self.top or 5]
             ]
             for score, chance in zip(scores, chances, strict=True)
         ]
 
 
-def _class_count(values: Array) -> int:
-    """How many classes `values` would score as [batch, classes] among axes of 1, or 0."""
-    long = [extent for extent in values.shape[values.ndim > 1 :] if extent != 1]
-    return long[0] if values.dtype.kind == "f" and values.size and len(long) == 1 else 0
+def summaries(arrays: Mapping[str, Array], real: Mapping[str, Array]) -> dict[str, Report]:
+    return {
+        name: {"dtype": str(arrays[name].dtype), "shape": list(values.shape)} | _summary(values)
+        for name, values in real.items()
+    }
 
 
 def _sums_to_one(values: Array, count: int) -> bool:

@@ -1,105 +1,184 @@
 """`pipeline run`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from memory import InvalidArgumentError
+from memory import Array, InvalidArgumentError, TensorInfo
 from pipeline.cli import options, results
-from pipeline.cli.arrays import Step, is_array_file, read_arrays
-from pipeline.cli.saving import Saver
+from pipeline.cli.arrays import is_array_file, read_arrays
+from pipeline.cli.saving import Saver, require_not_input
 from pipeline.cli.shapes import describe
 from pipeline.cli.terminal import say
+from pipeline.formats import read
+from pipeline.stream.errors import redacted
 from pipeline.stream.labels import read_labels
 
-Source = Annotated[
+
+def _option(help: str, metavar: str | None = None, **limits: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, **limits)
+
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Pictures, folders, videos, camera devices and URLs, or one .npy or .npz file.",
+    ),
+]
+Labels = Annotated[Path | None, _option("Class names. By default, the model's own.", "FILE")]
+Top = Annotated[int | None, _option("Show this many classes (5).", min=1)]
+Score = Annotated[float, _option("The least score of an object or a mask's pixel.", min=0, max=1)]
+Iou = Annotated[float, _option("Boxes that overlap by more are one object.", min=0, max=1)]
+Head = Annotated[
     str | None,
-    typer.Argument(metavar="INPUT", help="A picture, video, camera device, .npy or .npz file."),
+    _option("How to read a detector: ssd, boxes, anchors, yolov5, yolov8, yolov10, none.", "NAME"),
 ]
-Labels = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Class names. By default, the model's own.")
-]
-Top = Annotated[int | None, typer.Option(min=1, help="Show this many classes (5).")]
-Mean = Annotated[
-    str | None,
-    typer.Option(metavar="M[,M,M]", help="Subtract from pixels of 0 to 255; or 'imagenet'."),
-]
-Std = Annotated[
-    str | None, typer.Option(metavar="S[,S,S]", help="Then divide by this; or 'imagenet'.")
-]
+Mean = Annotated[str | None, _option("Subtract from pixels of 0 to 255; or 'imagenet'.", "M[,M,M]")]
+Std = Annotated[str | None, _option("Then divide by this; or 'imagenet'.", "S[,S,S]")]
 Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")]
-Layout = Annotated[
-    str | None, typer.Option(metavar="AXES", help="nhwc, nchw, ..., where the shape leaves doubt.")
-]
+Layout = Annotated[str | None, _option("nhwc, nchw, ..., where the shape leaves doubt.", "AXES")]
 Fit = Annotated[
-    Literal["stretch", "crop"], typer.Option(help="How a picture gets the model's proportions.")
+    Literal["stretch", "letterbox", "crop"] | None,
+    _option("How a picture gets the model's proportions (stretch)."),
 ]
-Frames = Annotated[int | None, typer.Option(min=1, help="Stop a video after this many frames.")]
-Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Save outputs as .npy or .npz.")]
+Pad = Annotated[str | None, _option("The colour of a letterbox's bars (0).", "P[,P,P]")]
+CropFraction = Annotated[float | None, _option("Keep this much of the centre crop (1).")]
+Resize = Annotated[Literal["bilinear", "area"] | None, _option("How to resize (bilinear).")]
+Region = Annotated[str | None, _option("Use only this part of each frame.", "L,T,R,B")]
+Frames = Annotated[int | None, _option("Stop each source after this many results.", min=1)]
+Every = Annotated[int | None, _option("Use only every Nth frame.", "N")]
+Fps = Annotated[float | None, _option("Use at most this many frames a second.")]
+IsLive = Annotated[
+    bool | None,
+    typer.Option(
+        "--live/--lossless",
+        help="Keep to the freshest frame, as for cameras, or keep every one, as for files.",
+    ),
+]
+Timeout = Annotated[float | None, _option("Seconds until a silent camera counts as lost (10).")]
+Retries = Annotated[int | None, _option("Give up on a lost camera after this many more tries.")]
+SourceOptions = Annotated[
+    list[str] | None,
+    typer.Option("--source-option", metavar="KEY=VALUE", help="For FFmpeg: video_size=1280x720."),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="PATH", help="A video, picture, folder or .jsonl file."),
+]
+HasPreview = Annotated[bool, typer.Option("--preview", help="Show the results in a web page.")]
+PreviewAt = Annotated[
+    str | None, _option("Serve the preview here, not at 127.0.0.1:8090.", "[HOST:]PORT")
+]
+Save = Annotated[Path | None, _option("Save outputs as .npy or .npz.", "FILE")]
 
 
 def run(
     model_file: options.ModelFile,
-    source: Source = None,
+    sources: Sources = None,
     labels: Labels = None,
     top: Top = None,
+    score: Score = 0.5,
+    iou: Iou = 0.45,
+    head: Head = None,
     mean: Mean = None,
     std: Std = None,
     bgr: Bgr = False,
     layout: Layout = None,
-    fit: Fit = "stretch",
+    fit: Fit = None,
+    pad: Pad = None,
+    crop_fraction: CropFraction = None,
+    resize: Resize = None,
+    region: Region = None,
+    frames: Frames = None,
+    every: Every = None,
+    fps: Fps = None,
+    live: IsLive = None,
+    timeout: Timeout = None,
+    retries: Retries = None,
+    source_options: SourceOptions = None,
+    output: Output = None,
+    preview: HasPreview = False,
+    preview_at: PreviewAt = None,
     shapes: options.Shapes = None,
     values: options.Inputs = None,
-    frames: Frames = None,
     save: Save = None,
     as_json: options.Json = False,
     threads: options.Threads = None,
     backends: options.Backends = None,
 ) -> None:
-    """Run a model on a picture, a video or arrays."""
-    label_lines = read_labels(labels) if labels else None
-    pictures = source is not None and not is_array_file(source)
-    if not pictures and (mean or std or bgr or layout or fit != "stretch"):
-        raise InvalidArgumentError("--mean, --std, --bgr, --layout and --fit are for pictures only")
-    if save and source and save.exists() and save.resolve() == Path(source).resolve():
-        raise InvalidArgumentError(f"--save {save} would overwrite the input")
+    """Run a model on pictures, videos, cameras or arrays."""
+    sources, label_lines = sources or [], read_labels(labels) if labels else None
+    imaging = _given(mean=mean, std=std, channel_order="bgr" if bgr else None, fit=fit, pad=pad)
+    imaging |= _given(crop_fraction=crop_fraction, resize=resize, region=region)
+    imaging |= _given(layout=layout and layout.lower())
+    reading = _given(every=every, fps=fps, live=live, timeout=timeout, retries=retries)
+    reading |= _given(options=source_options and dict(map(_key_and_value, source_options)))
+    inputs = [model_file, *map(Path, sources), *filter(None, [labels])]
+    if save:
+        require_not_input("--save", save, inputs)
+    saver, program = Saver(save), read(model_file)
+    given, wanted = options.chosen_inputs(program.inputs, shapes, values)
+    if not sources and wanted:
+        raise InvalidArgumentError(f"expected a SOURCE, or --input, for {describe(wanted)}")
+    if sources and not wanted:
+        raise InvalidArgumentError(f"the model has no input left for {redacted(sources[0])}")
+    lines = program.metadata.labels if label_lines is None else label_lines
+    reporter = partial(results.Reporter, labels=lines, labels_must_fit=bool(labels), top=top)
+    load = partial(options.loaded, model_file, backends, threads=threads)
 
-    with options.loaded(model_file, backends, threads=threads) as model:
-        given, wanted = options.chosen_inputs(model.inputs, shapes, values)
-        if source is None and wanted:
-            raise InvalidArgumentError(f"expected an INPUT, or --input, for {describe(wanted)}")
-        if source is not None and not wanted:
-            raise InvalidArgumentError(f"the model has no input left for {source}")
+    if not sources or any(map(is_array_file, sources)):
+        if imaging or reading or head or output or preview or preview_at:
+            raise InvalidArgumentError("an option for pictures only was given with arrays")
+        feeds = given | _arrays(sources, wanted)
+        with load() as model, closing(saver):
+            outputs = model.run_sync(feeds)
+            saver.add(outputs)
+            reports = reporter(model.outputs, from_pictures=False)(outputs)
+            say(*([results.as_json(reports)] if as_json else results.as_lines(reports)))
+        return
 
-        steps: Iterator[Step]
-        if source is not None and pictures:
-            # Arrays need neither Pillow nor PyAV.
-            from pipeline.cli.pictures import PictureOptions
+    # Arrays need neither Pillow nor PyAV.
+    from pipeline.cli.delivery import Delivery
+    from pipeline.cli.findings import Finder
+    from pipeline.cli.pictures import image_input
+    from pipeline.cli.watching import Watch, probed
 
-            choices = PictureOptions(mean, std, bgr, layout, fit)
-            steps = choices.steps(source, wanted, model.metadata)
-        else:
-            steps = iter([(read_arrays(source, wanted) if source else {}, None)])
-        lines = model.metadata.labels if label_lines is None else label_lines
-        report = results.Reporter(model.outputs, lines, labels is not None, top, pictures)
-        with closing(Saver(save)) as saver:
-            for index, (feeds, timestamp) in enumerate(islice(steps, frames)):
-                outputs = model.run_sync(given | feeds)
-                saver.add(outputs, None if timestamp is None else index)
-                _show(report(outputs), index, timestamp, as_json)
+    opened = [probed(source, reading.get("options", {})) for source in sources]
+    image = image_input(imaging, wanted, program.metadata)
+    fixed = {name: info.shape for name, info in wanted.items() if shapes and info.is_static}
+    with closing(saver), Delivery(opened, saver, as_json=as_json) as delivery:
+        if output:
+            delivery.record_to(output, inputs)
+        if preview or preview_at:
+            delivery.serve_at(preview_at or "8090")
+        with load(image=image, constants=given, shapes=fixed) as model:
+            find = Finder(
+                reporter(model.outputs, from_pictures=True), label_lines, head, score, iou
+            )
+            streams = [model.stream(source, **reading) for source in sources]
+            are_stills = all(source.are_stills for source in opened)
+            watch = Watch(streams, partial(delivery.deliver, find), frames, are_stills=are_stills)
+            if stopping_signal := watch.run():
+                raise typer.Exit(128 + stopping_signal)
 
 
-def _show(
-    reports: Mapping[str, results.Report], index: int, timestamp: float | None, as_json: bool
-) -> None:
-    about = {} if timestamp is None else {"frame": index, "timestamp": timestamp}
-    if as_json:
-        say(results.as_json(reports, **about))
-    elif about:
-        say(f"{index:5}  {timestamp:8.3f} s  {results.as_one_line(reports)}")
-    else:
-        say(*results.as_lines(reports))
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InvalidArgumentError(f"--source-option {text}: expected KEY=VALUE")
+    return key, value
+
+
+def _arrays(sources: Sequence[str], wanted: Mapping[str, TensorInfo]) -> dict[str, Array]:
+    if len(sources) > 1:
+        raise InvalidArgumentError("a file of arrays must be the only source: see --input")
+    return read_arrays(sources[0], wanted) if sources else {}

@@ -1,12 +1,19 @@
 """Outputs to .npy and .npz files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
 
 from memory import Array, InvalidArgumentError
+
+
+def require_not_input(option: str, path: Path, inputs: Iterable[Path]) -> None:
+    """`inputs` may hold folders, and URLs that are no files at all."""
+    for each in inputs if path.exists() else ():
+        if each.exists() and (path.samefile(each) or path.absolute().parent.samefile(each)):
+            raise InvalidArgumentError(f"{option} would overwrite the input {path}")
 
 
 class Saver:
@@ -21,18 +28,17 @@ class Saver:
         self._path = path
         self._archive: ZipFile | None = None
 
-    def add(self, outputs: Mapping[str, Array], frame: int | None) -> None:
+    def add(self, outputs: Mapping[str, Array], prefix: str = "") -> None:
         if self._path is None:
             return
         if self._path.suffix == ".npy":
-            if len(outputs) > 1 or frame is not None:
+            if len(outputs) > 1 or prefix:
                 raise InvalidArgumentError(f"--save {self._path}: several arrays need an .npz file")
             np.save(self._path, next(iter(outputs.values())))
             return
         self._archive = self._archive or ZipFile(self._path, "w")
         for name, array in outputs.items():
-            key = name if frame is None else f"{frame}/{name}"
-            with self._archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+            with self._archive.open(f"{prefix}{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
 
     def close(self) -> None:

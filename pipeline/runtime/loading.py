@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from pipeline.runtime.signature import Signature, conform, resolve
 from pipeline.runtime.stages import Settings
 from workloads.backend import Backend, Progress
 
+if TYPE_CHECKING:
+    from pipeline.stream.image_input import ImageInput
+
 
 def load(
     source: Source,
@@ -28,6 +31,7 @@ def load(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     state: Mapping[str, str] | None = None,
+    image: "ImageInput | None" = None,
     progress: Progress | None = None,
 ) -> Model:
     """Reads a model and makes it ready to run.
@@ -38,6 +42,7 @@ def load(
     shapes: for inputs with free dimensions, shapes to prepare now rather than at their first run.
     constants: values for inputs, which are then folded into the model.
     state: {input: output} pairs, where the output is that input's value in the next run.
+    image: how frames of any size and pixel format become the input.
     progress: called as `progress(done, total)` while kernels compile.
     """
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
@@ -52,8 +57,13 @@ def load(
     program = _with_state(program, state or {}, shapes)
     size = pool_size()
     settings = Settings(factories, min(int(threads or size), size), progress)
+    shapes = {name: shape for name, shape in shapes.items() if name in program.inputs}
     with readying_pool():
-        return Model(program, settings, {n: s for n, s in shapes.items() if n in program.inputs})
+        if image is None:
+            return Model(program, settings, shapes)
+        from pipeline.runtime.frame_model import FrameModel
+
+        return FrameModel(program, settings, shapes, image)
 
 
 class _Options(TypedDict, total=False):
@@ -62,6 +72,7 @@ class _Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]] | None
     constants: Mapping[str, ArrayLike] | None
     state: Mapping[str, str] | None
+    image: "ImageInput | None"
     progress: Progress | None
 
 

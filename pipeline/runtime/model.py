@@ -7,7 +7,7 @@ import functools
 import importlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, Unpack
 
 import numpy as np
 
@@ -22,6 +22,13 @@ from pipeline.runtime.signature import AliasedOutputs, Inputs, Signature
 from pipeline.runtime.stages import Settings, Stage, Stages
 from pipeline.runtime.state import State, tensors_of
 
+if TYPE_CHECKING:
+    from pipeline.stream.preprocessing import Preprocessor
+    from pipeline.stream.reading import ReadKeywords
+    from pipeline.stream.results import Result
+    from pipeline.stream.sources import SourceLike
+    from pipeline.stream.streams import Stream
+
 Priority: TypeAlias = Literal["high", "normal", "low"]
 
 # How many runs that are submitted later may still go first.
@@ -31,6 +38,9 @@ _PATIENCE = {"high": 0, "normal": _NORMAL_PATIENCE, "low": 256}
 
 class Model:
     """Made by `pipeline.load`. Any number of threads and tasks may run it at once."""
+
+    image: Preprocessor | None = None
+    """How frames become its input, if it was loaded with `image=`."""
 
     def __init__(
         self, program: Program, settings: Settings, shapes: Mapping[str, Sequence[int]]
@@ -89,6 +99,39 @@ class Model:
             stage = run.find() or await awaiting.off_loop(run.prepare)
             run.advance(stage, await awaiting.run_stage(stage, run.values, run.patience))
         return self._outputs(run.values, state, before)
+
+    def stream(
+        self,
+        source: SourceLike,
+        *,
+        state: State | None = None,
+        priority: Priority = "normal",
+        **options: Unpack[ReadKeywords],
+    ) -> Stream:
+        """The results for each frame of a path, URL, camera or iterable, in order.
+
+        state: to carry from frame to frame. By default the stream has its own.
+        live: drop all but the freshest frame. By default, only cameras do.
+        every, fps: use only every nth frame, or at most so many a second.
+        timeout: seconds without a frame after which a live source counts as lost.
+        retries: how many times running to reopen a lost camera. By default, for ever.
+        copy: whether to copy an iterable's arrays, in case it fills them again.
+        options: for FFmpeg, such as {"video_size": "1280x720"}.
+        """
+        from pipeline.stream import reading, streams
+
+        return streams.Stream(self, source, reading.ReadOptions(**options), priority, state)
+
+    async def predict(self, picture: Any) -> Result:
+        """What a stream would give, for one picture or its path."""
+        from pipeline.stream.results import predict
+
+        return await predict(self, picture)
+
+    def predict_sync(self, picture: Any) -> Result:
+        from pipeline.stream.results import predict_sync
+
+        return predict_sync(self, picture)
 
     def new_state(self) -> State:
         """Fresh state, to pass to each run of one sequence. Without it, every run starts fresh."""

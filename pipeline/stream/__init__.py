@@ -1,1 +1,1 @@
-"""Pictures, video frames and label files, on their way to and from a model."""
+"""From cameras, videos and pictures to a model, and from its outputs to results."""

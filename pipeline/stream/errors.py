@@ -1,5 +1,6 @@
 """Errors about sources, and about the optional packages that read them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,10 @@ from memory import PipelineError
 
 class SourceError(PipelineError):
     """A picture, video, array or label file cannot be read."""
+
+
+class SourceLostError(SourceError):
+    """A camera or stream has stalled or gone, and may come back."""
 
 
 class MissingExtraError(PipelineError, ImportError):
@@ -23,3 +28,12 @@ def from_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"this needs the package {error.name}: pip install 'workload-pipeline[{extra}]'"
         ) from error
+
+
+def redacted(location: str) -> str:
+    """A URL without what may be secret: its user and password, and the values of its settings."""
+    if not re.search(r"^\w+:/|://", location):
+        return location
+    # To the last @, since people leave the / and @ of a password unescaped.
+    location = re.sub(r"(:/+).*@", r"\1***@", location, count=1, flags=re.DOTALL)
+    return re.sub(r"=[^&]*", "=***", location)

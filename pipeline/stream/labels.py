@@ -80,12 +80,28 @@ def _table_lines(text: str) -> list[str]:
 
 def class_names(lines: Sequence[str], classes: int) -> ClassNames:
     """The first reading of `lines` that names exactly `classes` classes."""
-    lines = [" ".join(line.split()) for line in lines]
-    entries = [line for line in lines if line and not line.startswith("# ")]
+    lines, entries = _tidied(lines)
     for names, assumed in _readings(lines, entries, classes):
         if len(names) == classes:
             return ClassNames(tuple(map(_bare, names)), assumed)
     raise InvalidArgumentError(f"{len(entries)} labels do not fit {classes} classes")
+
+
+def names_by_id(lines: Sequence[str]) -> dict[int, str]:
+    """For a detector that does not say how many classes it has, and counts none for background."""
+    entries = _tidied(lines)[1]
+    names = {
+        key: _bare(name) for key, name in (_numbered(entries) or dict(enumerate(entries))).items()
+    }
+    if _is_background(names.get(0, "")):
+        return {key - 1: name for key, name in names.items() if key}
+    return names
+
+
+def _tidied(lines: Sequence[str]) -> tuple[list[str], list[str]]:
+    """All the lines, and those that are neither blank nor comments."""
+    lines = [" ".join(line.split()) for line in lines]
+    return lines, [line for line in lines if line and not line.startswith("# ")]
 
 
 def _readings(
@@ -121,10 +137,14 @@ def _numbered(entries: list[str]) -> dict[int, str]:
 
 def _off_by_background(names: list[str], classes: int) -> Iterator[tuple[list[str], str]]:
     """TensorFlow's models put a background class first, and other frameworks' do not."""
-    if _bare(names[0]).strip("_").lower() in _BACKGROUNDS:
+    if _is_background(names[0]):
         yield names[1:], f"the model has no class for the first label, {_bare(names[0])!r}"
     elif classes == 1001:
         yield ["background", *names], "1000 labels for 1001 classes: class 0 is the background"
+
+
+def _is_background(name: str) -> bool:
+    return _bare(name).strip("_").lower() in _BACKGROUNDS
 
 
 def _bare(name: str) -> str:

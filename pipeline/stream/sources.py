@@ -1,90 +1,179 @@
-"""Pictures and video frames as upright 8-bit RGB."""
+"""Everything that a stream can read, behind one interface."""
 
+import inspect
 import os
-import re
-from collections.abc import Generator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pipeline.stream.errors import SourceError, from_extra
+from memory import InvalidArgumentError
+from pipeline.stream.errors import SourceError, SourceLostError, redacted
+from pipeline.stream.frames import Frame
 
-with from_extra("camera"):
-    from PIL import Image, ImageOps, UnidentifiedImageError
+Items: TypeAlias = Iterable[Any] | AsyncIterable[Any]
+SourceLike: TypeAlias = str | os.PathLike[str] | int | Items | Callable[[], Items]
 
 
-class Frame(NamedTuple):
-    picture: Image.Image
+class Reading(NamedTuple):
+    item: Any
     timestamp: float | None = None
-    """Seconds into a video. A still picture has none."""
+    """Where the source has a clock of its own."""
+    name: str | None = None
+    """Where each item has its own."""
 
 
-def read_frames(source: str | Path) -> Generator[Frame]:
-    """The one frame of a picture, or each frame of a video file, camera device or URL."""
-    if is_picture(source):
-        yield Frame(read_picture(source))
-    else:
-        yield from _decode(os.fspath(source))
+class Source:
+    name: str
+    """Safe to log."""
+    is_async = False
+    is_recording = False
+    are_stills = False
+    """Whether its frames have nothing to do with each other."""
 
-
-def is_picture(source: str | Path) -> bool:
-    """Whether `source` is a file that holds a still picture, whatever its name."""
-    if not Path(source).is_file():
+    @property
+    def is_endless(self) -> bool:
+        """Whether it is a camera: live by default, and opened again when it stops."""
         return False
-    try:
-        with Image.open(source) as opened:
-            # A camera's JPEG with an embedded preview opens as MPO, and counts as animated.
-            moving = getattr(opened, "is_animated", False) and opened.format != "MPO"
-            return not moving and opened.format != "MPEG"
-    except UnidentifiedImageError:
-        return False
-    except (OSError, Image.DecompressionBombError) as error:
-        raise SourceError(f"cannot read {source}: {error}") from error
+
+    def read(self) -> Generator[Reading]:
+        raise NotImplementedError
+
+    def read_async(self) -> AsyncGenerator[Reading]:
+        raise NotImplementedError
+
+    def keep(self, reading: Reading) -> Any:
+        """The item in a form that lasts. Readings that are thinned out never cost this."""
+        raise NotImplementedError
 
 
-def read_picture(path: str | Path) -> Image.Image:
-    """Turned as its EXIF tag says, and laid on white where it is transparent."""
-    try:
-        with Image.open(path) as opened:
-            picture = _eight_bit(ImageOps.exif_transpose(opened))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SourceError(f"cannot read the picture {path}: {error}") from error
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert("RGB")
+class Stills(Source):
+    are_stills = True
+
+    def __init__(self, name: str, paths: list[Path]) -> None:
+        if not paths:
+            raise SourceError(f"the folder {name} has no pictures")
+        self.name, self.paths = name, paths
+
+    def read(self) -> Generator[Reading]:
+        return (Reading(path, name=str(path)) for path in self.paths)
+
+    def keep(self, reading: Reading) -> Frame:
+        from pipeline.stream.pictures import frame_of_picture
+
+        return frame_of_picture(reading.item)
 
 
-def _eight_bit(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey levels at 255, where they need scaling."""
-    if picture.mode != "F" and not picture.mode.startswith("I"):
-        return picture
-    levels, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
-    if not 0 <= levels.min() <= levels.max() <= white:
-        raise ValueError(f"expected levels of 0 to {white}, got {levels.min()} to {levels.max()}")
-    return Image.fromarray(np.rint(levels * (255 / white)).astype(np.uint8))
+class Decoded(Source):
+    is_recording = True
+
+    def __init__(self, location: str, options: Mapping[str, str], timeout: float | None) -> None:
+        from pipeline.stream import video
+
+        self._video, self._frame_of = video.Video(location, options, timeout), video.frame_of_video
+        self.name = self._video.name
+
+    @property
+    def is_endless(self) -> bool:
+        return self._video.is_endless
+
+    def read(self) -> Generator[Reading]:
+        return (Reading(*timed) for timed in self._video.frames())
+
+    def keep(self, reading: Reading) -> Frame:
+        return self._frame_of(reading.item, reading.timestamp)
 
 
-def _decode(source: str) -> Generator[Frame]:
-    with from_extra("camera"):
-        import av
+class Iterated(Source):
+    """An iterable, or a function that opens a camera and gives one."""
 
-    shown = re.sub(r"(?<=://)[^/]*@", "", source)  # a URL may hold a password
-    # FFmpeg would take the "12" of a file named 12:30.mp4 for a protocol.
-    location = source if "://" in source else str(Path(source).absolute())
-    try:
-        with av.open(location) as container:
-            # FFmpeg offers to draw any text file as a video of a terminal.
-            if not container.streams.video or container.format.name == "tty":
-                raise SourceError(f"{shown} holds no picture or video")
-            index = None
-            for index, frame in enumerate(container.decode(video=0)):
-                picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
-                rate = container.streams.video[0].guessed_rate or 1
-                time = float(index / rate) if frame.pts is None else frame.time
-                yield Frame(picture.rotate(frame.rotation, expand=True), time)
-            if index is None:
-                raise SourceError(f"{shown} has no frames")
-    except av.FFmpegError as error:
-        raise SourceError(f"cannot read {shown} as a picture or video: {error.strerror}") from None
+    def __init__(self, items: Items | Callable[[], Items], *, copy: bool) -> None:
+        self._items: Any = items
+        self._copy = copy
+        self._is_opener = not isinstance(items, Iterable | AsyncIterable)
+        self.is_async = isinstance(items, AsyncIterable) or inspect.isasyncgenfunction(items)
+        self.name = getattr(items, "__name__", type(items).__name__)
+
+    @property
+    def is_endless(self) -> bool:
+        return self._is_opener
+
+    def read(self) -> Generator[Reading]:
+        try:
+            for item in self._items() if self._is_opener else self._items:
+                yield _reading(item)
+        except Exception as error:
+            self._lose(error)
+            raise
+        self._lose(None)
+
+    async def read_async(self) -> AsyncGenerator[Reading]:
+        items = self._items() if self._is_opener else self._items
+        try:
+            async for item in items:
+                yield _reading(item)
+        except Exception as error:
+            self._lose(error)
+            raise
+        finally:
+            if self._is_opener:
+                await items.aclose()
+        self._lose(None)
+
+    def _lose(self, error: Exception | None) -> None:
+        if self._is_opener:
+            reason = f"failed: {redacted(repr(error))}" if error else "has ended"
+            raise SourceLostError(f"{self.name} {reason}") from error
+
+    def keep(self, reading: Reading) -> Any:
+        return _copied(reading.item) if self._copy else reading.item
+
+
+def _reading(item: Any) -> Reading:
+    if item is None:
+        raise SourceError("the source gave None in place of a frame")
+    name = os.fspath(item) if isinstance(item, str | os.PathLike) else None
+    return Reading(item, item.timestamp if isinstance(item, Frame) else None, name)
+
+
+def _copied(item: Any) -> Any:
+    """A camera library may fill the same buffer again while its last frame is still in use."""
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if isinstance(item, Mapping):
+        return {name: _copied(value) for name, value in item.items()}
+    if type(item) in (tuple, list):
+        return type(item)(map(_copied, item))
+    return item.copy() if hasattr(item, "copy") else item
+
+
+def open_source(
+    source: SourceLike, options: Mapping[str, str], timeout: float | None, *, copy: bool
+) -> Source:
+    """Nothing slow happens until it is read."""
+    if isinstance(source, int) and not isinstance(source, bool):
+        source = f"/dev/video{source}"
+    if isinstance(source, str | os.PathLike):
+        location = os.fspath(source)
+        return stills(location) or Decoded(location, options, timeout)
+    if isinstance(source, bytes | Mapping) or not (
+        isinstance(source, Iterable | AsyncIterable) or callable(source)
+    ):
+        raise InvalidArgumentError(
+            "expected a path, a URL, a camera's number, an iterable of frames or a function that "
+            f"gives one, got {type(source).__name__}"
+        )
+    return Iterated(source, copy=copy)
+
+
+def stills(location: str) -> Stills | None:
+    """The picture, or folder of pictures, at `location`."""
+    if "://" in location:
+        return None
+    from pipeline.stream.pictures import is_picture, pictures_in
+
+    path = Path(location)
+    if location and path.is_dir():
+        return Stills(location, pictures_in(path))
+    return Stills(location, [path]) if is_picture(path) else None

@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import pipeline
-from examples.demo.classify import TRACED, classify, slideshow
+from examples.demo import classify as demo
 from examples.demo.mobilenet import mobilenet_v2
 
 SIZE = 64
@@ -65,21 +65,19 @@ def network():
     return Network(IMAGE)
 
 
-@pytest.fixture(scope="module")
-def model(network):
-    with pipeline.load(mobilenet_v2(network.weights, SIZE), backends=["cpu"]) as model:
-        yield model
-
-
-def test_the_graph_is_mobilenet_v2(network, model):
+def test_the_graph_is_mobilenet_v2(network):
+    model = pipeline.load(mobilenet_v2(network.weights, SIZE), backends=["cpu"])
     [probabilities] = model.run_sync(IMAGE)["probabilities"]
     tolerance = 1e-4 * network.probabilities.max()
     np.testing.assert_allclose(probabilities, network.probabilities, rtol=0, atol=tolerance)
 
 
-async def test_the_bundled_photographs_stream_through_it(model, capsys):
-    await classify(model, slideshow(frames_each=2), [f"thing {index}" for index in range(10)])
+async def test_the_bundled_photographs_stream_through_it(network, capsys):
+    model = pipeline.load(mobilenet_v2(network.weights, SIZE), backends=["cpu"], image=demo.IMAGE)
+    await demo.classify(
+        model, demo.slideshow(frames_each=2), [f"thing {index}" for index in range(10)]
+    )
     out = capsys.readouterr().out
-    assert f"Traced {TRACED} on the first frame: float32[1, 16, 16, 6]" in out
+    assert f"Traced {demo.TRACED} on an early frame: float32[1, 16, 16, 6]" in out
     assert "%  thing " in out
     assert "\n6 frames at " in out

@@ -1,12 +1,21 @@
 """Each layer's meaning in plain NumPy: the oracle for kernels, and what folds constants."""
 
-from workloads.reference import elementwise, movement, numerical, reductions, selection, spatial
+from workloads.reference import (
+    elementwise,
+    images,
+    movement,
+    numerical,
+    reductions,
+    selection,
+    spatial,
+)
 from workloads.reference.registry import DEFINITIONS, evaluate
 
 __all__ = [
     "DEFINITIONS",
     "elementwise",
     "evaluate",
+    "images",
     "movement",
     "numerical",
     "reductions",

@@ -60,10 +60,8 @@ def test_video_gives_a_line_and_saved_arrays_for_each_frame(cli):
     assert seen == [(0, 0, "red"), (1, 0.1, "green"), (2, 0.2, "blue")]
     with np.load("out.npz") as saved:
         np.testing.assert_allclose([saved[f"{i}/scores"][0] for i in range(3)], np.eye(3))
-    assert [each.split()[-1] for each in cli(f"{line} --frames 2").out.splitlines()] == [
-        "red",
-        "green",
-    ]
+    piped = cli(f"{line} --frames 2").out.splitlines()
+    assert list(map(json.loads, piped)) == frames[:2]
 
 
 @pytest.mark.parametrize(
@@ -112,9 +110,9 @@ def test_labels_cannot_drive_the_terminal(cli):
         ("colour.onnx absent.png", "absent.png"),
         ("colour.onnx absent.npy", "absent.npy"),
         ("colour.onnx colours.txt", "colours.txt"),
-        ("colour.onnx", "expected an INPUT"),
+        ("colour.onnx", "expected a SOURCE"),
         ("colour.onnx green.png", "--mean imagenet"),
-        ("colour.onnx green.png --mean 0.5 --std 0.5", "try --mean 127.5 --std 127.5"),
+        ("colour.onnx green.png --mean 0.5 --std 0.5", "try mean 127.5 and std 127.5"),
         ("colour.onnx green.png --mean grey", "--mean grey"),
         ("colour.onnx green.png --std 1 --labels absent.txt", "absent.txt"),
         ("colour.onnx green.png --std 1 --labels two.txt", "2 labels do not fit 3 classes"),
@@ -125,7 +123,7 @@ def test_labels_cannot_drive_the_terminal(cli):
         ("colour.onnx x.npy", "expected float32[?, 3, 4, 6], got float32[1, 2]"),
         ("colour.onnx x.npy --bgr", "for pictures only"),
         ("colour.onnx text.npy", "not an array of numbers"),
-        ("negate.onnx green.png --std 1 --shape 1x3x8x3", "--layout nhwc or --layout nchw"),
+        ("negate.onnx green.png --std 1 --shape 1x3x8x3", "layout nhwc or nchw"),
         ("scale.onnx green.png", "give the others"),
         ("scale.onnx green.png -i k=1", "not a picture"),
         ("scale.onnx x.npy", "give the others"),

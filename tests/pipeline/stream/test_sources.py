@@ -1,19 +1,28 @@
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from pipeline.stream.errors import SourceError
-from pipeline.stream.sources import read_frames
+from pipeline.stream.errors import SourceError, redacted
+from pipeline.stream.sources import open_source
+from pipeline.stream.video import frame_of_video
 from tests.support.videos import write_video
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = PIXELS[..., :1].repeat(3, -1)
 
 
+def read_frames(path):
+    source = open_source(path, {}, None, copy=False)
+    return [source.keep(reading) for reading in source.read()]
+
+
 def saved_and_read(path, picture, **options):
     picture.save(path, **options)
-    [(read, timestamp)] = read_frames(path)
-    assert timestamp is None
+    [read] = read_frames(path)
+    assert read.timestamp is None
     return np.asarray(read)
 
 
@@ -74,17 +83,92 @@ def test_video_frames_come_upright_and_in_order(tmp_path, monkeypatch, turns):
     frames = [PIXELS, 255 - PIXELS, GREY]
     write_video(tmp_path / "take:1.mov", frames, rotation=90 * turns)
     monkeypatch.chdir(tmp_path)
-    read = list(read_frames("take:1.mov"))
+    read = read_frames("take:1.mov")
     assert [frame.timestamp for frame in read] == pytest.approx([0, 0.1, 0.2])
-    np.testing.assert_array_equal([f.picture for f in read], np.rot90(frames, turns, (1, 2)))
+    np.testing.assert_array_equal([np.asarray(f) for f in read], np.rot90(frames, turns, (1, 2)))
 
 
-@pytest.mark.parametrize("name", ["empty.jpg", "notes.txt", "cut.png", "absent.mp4", "."])
+@pytest.mark.parametrize("name", ["empty.jpg", "notes.txt", "cut.png", "absent.mp4", "folder"])
 def test_what_is_not_a_picture_or_video_is_named(tmp_path, name):
     (tmp_path / "empty.jpg").touch()
+    (tmp_path / "folder").mkdir()
     (tmp_path / "notes.txt").write_text("some words\n" * 500)
     Image.fromarray(PIXELS).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:70])
     with pytest.raises(SourceError) as raised:
-        list(read_frames(tmp_path / name))
+        read_frames(tmp_path / name)
     assert str(tmp_path / name) in str(raised.value)
+
+
+def test_a_folder_is_read_in_natural_order(tmp_path):
+    for number in (10, 2, 1):
+        Image.new("L", (3, 2), number).save(tmp_path / f"shot{number}.PNG")
+    (tmp_path / "notes.txt").touch()
+    (tmp_path / "._shot1.png").touch()
+    assert [np.asarray(frame)[0, 0, 0] for frame in read_frames(tmp_path)] == [1, 2, 10]
+
+
+@pytest.mark.parametrize("size", [(38, 22), (37, 21)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "yuv420p",
+        "yuvj420p",
+        "yuv422p",
+        "yuv444p",
+        "yuvj440p",
+        "nv12",
+        "nv21",
+        "yuyv422",
+        "uyvy422",
+        "yuv420p10le",
+        "rgb24",
+        "bgr24",
+        "rgba",
+        "bgra",
+        "bgr0",
+        "gbrp",
+    ],
+)
+def test_decoded_frames_of_any_format(name, size):
+    """Two colours that meet on a boundary of the chroma samples, through FFmpeg's conversion."""
+    pixels = np.full((*size[::-1], 3), (200, 40, 90), np.uint8)
+    pixels[:, 16:] = 30, 160, 220
+    decoded = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format=name)
+    away_from_the_edge = np.s_[:, np.r_[:8, 24 : size[0] - 2]]
+    read = np.asarray(frame_of_video(decoded), int)
+    np.testing.assert_allclose(read[away_from_the_edge], pixels[away_from_the_edge], atol=3)
+
+
+def test_a_decoded_frame_is_read_in_place_with_its_own_colours():
+    decoded = av.VideoFrame(70, 10, "yuv420p")
+    decoded.colorspace, decoded.color_range = 1, 1
+    frame = frame_of_video(decoded)
+    for plane, level in zip(decoded.planes, (63, 102, 240), strict=True):  # BT.709's red
+        np.frombuffer(plane, np.uint8)[:] = level
+    np.testing.assert_allclose(np.asarray(frame, int), np.full((10, 70, 3), (255, 0, 0)), atol=1)
+
+
+def test_a_video_stored_from_the_bottom_up():
+    graph = av.filter.Graph()
+    decoded = av.VideoFrame.from_ndarray(PIXELS, "rgb24")
+    source = graph.add_buffer(width=6, height=4, format="rgb24", time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("vflip"), graph.add("buffersink")).configure()
+    graph.push(decoded)
+    flipped = graph.pull()
+    assert flipped.planes[0].line_size < 0
+    np.testing.assert_array_equal(frame_of_video(flipped), PIXELS[::-1])
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://admin:secret@door:554/1", "rtsp://***@door:554/1"),
+        ("rtsp://admin:se/c@r#t@door/1", "rtsp://***@door/1"),
+        ("http://door/cgi?user=me&pwd=secret", "http://door/cgi?user=***&pwd=***"),
+        ("rtsp://door/user=me_password=secret_1.sdp", "rtsp://door/user=***"),
+        ("films/me@home=1.mp4", "films/me@home=1.mp4"),
+    ],
+)
+def test_secrets_are_taken_out_of_urls(url, shown):
+    assert redacted(url) == shown

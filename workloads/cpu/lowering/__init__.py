@@ -6,6 +6,7 @@ from workloads.cpu.lowering import (  # noqa: F401  (each registers its layers)
     convolution,
     depthwise,
     elementwise,
+    frames,
     gathering,
     lines,
     selection,

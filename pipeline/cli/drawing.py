@@ -1,0 +1,59 @@
+"""Findings, drawn on their frame."""
+
+import colorsys
+import functools
+
+import numpy as np
+
+from pipeline.cli.findings import Findings
+from pipeline.cli.terminal import printable
+from pipeline.stream.errors import from_extra
+from pipeline.stream.frames import Frame
+
+with from_extra("camera"):
+    from PIL import Image, ImageDraw, ImageFont
+
+Colour = tuple[int, ...]
+
+
+def annotated(frame: Frame, findings: Findings) -> Image.Image:
+    picture = frame.to_image()
+    if findings.mask is not None:
+        tint = Image.fromarray(findings.mask.astype(np.uint8))
+        tint.putpalette(_palette())
+        picture.paste(
+            tint.convert("RGB"), mask=Image.fromarray((findings.mask != 0) * np.uint8(128))
+        )
+    canvas, thickness = ImageDraw.Draw(picture), max(1, round(min(picture.size) / 200))
+
+    def caption(text: str, x: float, y: float, colour: Colour) -> None:
+        """Above the point, as far as the picture's edges allow."""
+        text, font = printable(text), _font(max(11, 8 * thickness))
+        _, _, width, height = canvas.textbbox((0, 0), text, font)
+        width, height = width + 4 * thickness, height + 2 * thickness
+        x, y = max(0, min(x, picture.width - width)), max(0, y - height)
+        canvas.rectangle((x, y, x + width, y + height), colour)
+        canvas.text((x + 2 * thickness, y), text, "black", font)
+
+    if findings.objects is None:
+        caption(" ".join(findings.as_one_line().split()), 0, 0, (255, 255, 255))
+    for found in reversed(findings.objects or ()):
+        colour = _colour(found.class_id)
+        canvas.rectangle(found.box, outline=colour, width=thickness)
+        for point in found.keypoints:
+            canvas.circle(point, thickness, colour)
+        caption(f"{found.label or found.class_id} {found.score:.0%}", *found.box[:2], colour)
+    return picture
+
+
+def _colour(class_id: int) -> Colour:
+    """Steps of the golden ratio round the hues keep neighbouring classes apart."""
+    return tuple(round(255 * x) for x in colorsys.hsv_to_rgb((0.33 + class_id * 0.618) % 1, 0.7, 1))
+
+
+@functools.cache
+def _palette() -> list[int]:
+    return [level for class_id in range(256) for level in _colour(class_id)]
+
+
+_font = functools.cache(ImageFont.load_default)

@@ -1,0 +1,114 @@
+"""Follows several streams to their ends or to Ctrl-C, with a line of how each is doing."""
+
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import closing
+
+import anyio
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from pipeline.cli.terminal import note, printable
+from pipeline.stream.errors import SourceError
+from pipeline.stream.results import Result
+from pipeline.stream.sources import Source, open_source
+from pipeline.stream.streams import Stream
+
+_REFRESH_SECONDS = 0.5
+
+
+def probed(location: str, options: Mapping[str, str]) -> Source:
+    """A file that cannot be read is the first thing to say, before any kernel compiles."""
+    source = open_source(location, options, None, copy=False)
+    if not source.is_endless:
+        with closing(source.read()) as readings:
+            next(readings)
+    return source
+
+
+def status(stream: Stream) -> str:
+    stats = stream.stats
+    line = (
+        f"{stream.name}: {stats.processed} frames, {stats.fps:.1f} fps, latency "
+        f"{stats.latency.p50 * 1e3:.0f} ms (p99 {stats.latency.p99 * 1e3:.0f}), "
+        f"{stats.dropped} dropped"
+    )
+    return printable(line + f", {stats.reconnects} reconnects" * bool(stats.reconnects))
+
+
+class Watch:
+    def __init__(
+        self,
+        streams: Sequence[Stream],
+        consume: Callable[[int, Result], Awaitable[None]],
+        frames: int | None,
+        *,
+        are_stills: bool,
+    ) -> None:
+        self._streams, self._consume, self._frames = streams, consume, frames
+        self._are_stills = are_stills
+        self._errors: list[Exception] = []
+        self._signal = 0
+
+    def run(self) -> int:
+        """Gives the number of the signal that stopped it, or 0."""
+        anyio.run(self._run)
+        for stream in () if self._are_stills else self._streams:
+            if stream.stats.received:
+                note(status(stream))
+        if self._errors:
+            raise self._errors[-1]
+        return self._signal
+
+    async def _run(self) -> None:
+        async with anyio.create_task_group() as background:
+            background.start_soon(self._stop_on_signal)
+            if sys.stderr.isatty() and not self._are_stills:
+                background.start_soon(self._show_status)
+            async with anyio.create_task_group() as followers:
+                for index in range(len(self._streams)):
+                    if self._are_stills:  # in the order given
+                        await self._follow(index)
+                    else:
+                        followers.start_soon(self._follow, index)
+            background.cancel_scope.cancel()
+
+    async def _follow(self, index: int) -> None:
+        if self._signal or any(not isinstance(error, SourceError) for error in self._errors):
+            return
+        try:
+            async with self._streams[index] as stream:
+                async for result in stream:
+                    await self._consume(index, result)
+                    if self._frames and stream.stats.processed >= self._frames:
+                        break
+        except Exception as error:
+            self._errors.append(error)
+            if not isinstance(error, SourceError):
+                self._stop()
+            elif len(self._streams) > 1:
+                note(f"going on without a source: {error}")
+
+    def _stop(self) -> None:
+        for stream in self._streams:
+            stream.close()
+
+    async def _stop_on_signal(self) -> None:
+        """Between two frames, so that every file is left whole. A second signal is not held."""
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            self._signal = await anext(signals)
+        self._stop()
+
+    async def _show_status(self) -> None:
+        # Lines of results on the same terminal are printed above the status.
+        console = Console(stderr=True, soft_wrap=True)
+        redirects = sys.stdout.isatty()
+        with Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=redirects
+        ) as live:
+            while True:
+                lines = Text("\n".join(map(status, self._streams)), no_wrap=True, overflow="crop")
+                live.update(lines, refresh=True)
+                await anyio.sleep(_REFRESH_SECONDS)

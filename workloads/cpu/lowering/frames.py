@@ -1,0 +1,31 @@
+"""Reading a camera frame."""
+
+import numpy as np
+
+from memory.allocation import round_up
+from memory.dtypes import FLOAT32
+from workloads.cpu.kernels.frames import SCRATCH_BYTES_PER_COLUMN, FrameArguments, Frames
+from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.lowering.registry import lowers
+from workloads.cpu.lowering.site import Site
+from workloads.layers.images import ReadFrame
+
+_NANOSECONDS_PER_PIXEL = 2
+
+
+@lowers(ReadFrame)
+def read_frame(layer: ReadFrame, site: Site) -> list[Call]:
+    lanes = site.target.lanes(FLOAT32)
+    room = round_up(layer.width, lanes)
+    arguments = FrameArguments(
+        addresses=site.inputs[0].place,
+        geometry=site.inputs[1].place,
+        width=layer.width,
+        room=room,
+        gains=tuple(map(np.float32, layer.gains)),
+        biases=tuple(map(np.float32, layer.biases)),
+        padding=tuple(map(np.float32, layer.padding)),
+        out=site.out.place,
+    )
+    time, scratch = layer.height * room * _NANOSECONDS_PER_PIXEL, room * SCRATCH_BYTES_PER_COLUMN
+    return [Call(Frames(lanes), arguments, layer.height, time, scratch=scratch)]

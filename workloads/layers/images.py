@@ -1,0 +1,100 @@
+"""Reading a camera frame where it lies, at whatever size and in whatever format it has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from memory import Array, TensorInfo
+from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
+from workloads.layers.base import Layer, expect, listing, require
+
+Number = TypeVar("Number")
+
+
+class Sweep(NamedTuple, Generic[Number]):
+    """How outputs cover one axis of one source channel, in units of that channel's samples.
+
+    Output i is the mean over `width` samples from `start + i * pitch`, moved to lie within `low`
+    and `high`. A width of one pixel is linear interpolation, and one of `pitch` is an area resize.
+    """
+
+    start: Number
+    pitch: Number
+    width: Number
+    low: Number
+    high: Number
+    stride: Number
+    """In bytes, and of either sign."""
+
+
+@dataclass(frozen=True)
+class Geometry(Generic[Number]):
+    """A `ReadFrame`'s second input, by name."""
+
+    numbers: Sequence[Number]
+
+    @staticmethod
+    def pack(
+        inner: Sequence[int], colours: Array, sweeps: Sequence[tuple[Sweep[float], Sweep[float]]]
+    ) -> Array:
+        packed = np.zeros(GEOMETRY.shape)
+        packed[:5] = len(sweeps), *inner
+        packed[5 : 5 + colours.size] = colours.ravel()
+        packed[17 : 17 + 12 * len(sweeps)] = np.ravel(sweeps)
+        return packed
+
+    @property
+    def sources(self) -> Number:
+        """How many channels the frame has: 1 or 3."""
+        return self.numbers[0]
+
+    @property
+    def inner(self) -> list[Number]:
+        """The left, top, right and bottom of the outputs that are not padding."""
+        return self._run(1, 4)
+
+    def colour(self, channel: int) -> list[Number]:
+        """An output channel's level: a factor for each of three sources, and then a constant."""
+        return self._run(5 + 4 * channel, 4)
+
+    def across(self, source: int) -> Sweep[Number]:
+        return Sweep(*self._run(17 + 12 * source, 6))
+
+    def down(self, source: int) -> Sweep[Number]:
+        return Sweep(*self._run(23 + 12 * source, 6))
+
+    def _run(self, start: int, count: int) -> list[Number]:
+        return [self.numbers[start + index] for index in range(count)]
+
+
+ADDRESSES = TensorInfo((3,), "int64")
+GEOMETRY = TensorInfo((53,), "float64")
+FRAME_TYPES = (FLOAT32, UINT8, INT8, INT16)
+
+
+@dataclass(frozen=True)
+class ReadFrame(Layer):
+    """Resizes a frame, converts its colours to levels of 0 to 255, and gives level * gain + bias.
+
+    The frame is not a tensor, so that one plan serves every size. The inputs are the address of
+    each of its channels of bytes, and a `Geometry`; whoever makes them vouches for that memory.
+    The output is [1, height, width, channels], rounded and saturated if it holds integers.
+    """
+
+    height: int
+    width: int
+    dtype: DataType
+    gains: tuple[float, ...]
+    biases: tuple[float, ...]
+    padding: tuple[float, ...]
+    """A level for each channel."""
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        fits = list(expect(inputs, 2)) == [ADDRESSES, GEOMETRY]
+        require(fits, f"expected a frame's addresses and geometry, got {listing(inputs)}")
+        channels = {len(self.gains), len(self.biases), len(self.padding)}
+        require(channels in ({1}, {3}), f"expected 1 or 3 channels, got {channels}")
+        require(self.dtype in FRAME_TYPES, f"cannot give {self.dtype}")
+        return [TensorInfo((1, self.height, self.width, len(self.gains)), self.dtype)]
