@@ -165,14 +165,25 @@ class Node:
     __slots__ = ("backend", "guards", "inputs", "layer", "origin", "outputs")
 
     def __init__(self, layer: Layer, *inputs: Tensor) -> None:
-        self.layer = layer
-        self.inputs = inputs
         self.origin, self.backend = _maker.get()
         try:
             infos = layer.infer([tensor.info for tensor in inputs])
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{layer.kind}: {error}") from None
-        self.outputs = tuple(Tensor(info, self) for info in infos)
+        self._connect(layer, inputs, infos)
+
+    def moved_to(self, inputs: tuple[Tensor, ...]) -> Node:
+        """The same node on other inputs of the same shapes and types, which need no checking."""
+        node = object.__new__(Node)
+        node.origin, node.backend = self.origin, self.backend
+        node._connect(self.layer, inputs, [tensor.info for tensor in self.outputs])
+        return node
+
+    def _connect(
+        self, layer: Layer, inputs: tuple[Tensor, ...], infos: Sequence[TensorInfo]
+    ) -> None:
+        self.layer, self.inputs = layer, inputs
+        self.outputs = tuple([Tensor(info, self) for info in infos])
         self.guards = _guards(layer, inputs)
         constant = type(layer) in reference.DEFINITIONS and all(t.is_constant for t in inputs)
         for slot, output in enumerate(self.outputs):
@@ -196,7 +207,7 @@ def _guards(layer: Layer, inputs: Sequence[Tensor]) -> frozenset[Guard]:
     """A node runs when all its inputs are live, or for a `Merge` when either branch is."""
     if isinstance(layer, Merge):
         return inputs[1].guards & inputs[2].guards
-    return frozenset().union(*(tensor.guards for tensor in inputs))
+    return frozenset().union(*[tensor.guards for tensor in inputs])
 
 
 def apply(layer: Layer, *inputs: Tensor) -> Tensor:

@@ -67,15 +67,16 @@ class Site:
 
     def _visit(self, original: Node, rule: "Rule | None") -> None:
         self.original = node = original
-        inputs = tuple(map(self.current, original.inputs))
-        with standing_for(original.origin, original.backend):
-            if inputs != original.inputs:
-                node = Node(original.layer, *inputs)
-            proposal = rule(node, self) if rule and node.backend == self._backend else None
-        for old, new in zip(
-            original.outputs, [proposal] if proposal else node.outputs, strict=True
-        ):
-            assert old.info == new.info, f"{rule} made {new} of {old}"
+        inputs = tuple([self._replacements.get(tensor, tensor) for tensor in original.inputs])
+        if inputs != original.inputs:
+            node = original.moved_to(inputs)
+        outputs = node.outputs
+        if rule and node.backend == self._backend:
+            with standing_for(node.origin, node.backend):
+                if proposal := rule(node, self):
+                    assert proposal.info == node.output.info, f"{rule} made {proposal} of {outputs}"
+                    outputs = (proposal,)
+        for old, new in zip(original.outputs, outputs, strict=True):
             self._replacements[old] = new
             if rule:
                 readers = len(self._network.readers[old])

@@ -21,6 +21,8 @@ from workloads.workload import NativeWorkload, QueueDescriptor, Workload
 _TINY_NANOSECONDS = 20_000
 """Less than it costs to hand a run to a worker and hear back."""
 _STEP_NANOSECONDS = 20
+_PREFETCH_REACH = 48 << 10
+"""A core fetches this far past the end of its scratch memory, and would take another's lines."""
 
 
 class Label(NamedTuple):
@@ -82,7 +84,8 @@ class Plan:
                 handle.place(Address(base, 0))
         self.tensor_bytes, self.unshared_bytes = self._place_in_arena(set(callers))
         scratch = max((step.call.scratch for step in self.steps if step.call), default=0)
-        self.scratch_bytes = round_up(scratch, ALIGNMENT)
+        gap = _PREFETCH_REACH if scratch and self.seats > 1 else 0
+        self.scratch_bytes = round_up(scratch, ALIGNMENT) + gap
         for workload in self.workloads.values():
             workload.post_allocation_configure()
         self._drop_repacked_constants()

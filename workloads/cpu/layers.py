@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memory import Shape, TensorInfo
 from memory.dtypes import DataType
 from workloads.cpu.kernels.epilogue import Expression
-from workloads.layers import Layer, Pointwise, Window
+from workloads.layers import Convolution, Layer, Pointwise, Window
 from workloads.layers.movement import View
 
 
@@ -46,6 +46,10 @@ class Recode(Pointwise):
 
     def result_type(self, inputs: Sequence[TensorInfo]) -> DataType:
         return self.dtype
+
+
+class WidenedConvolution(Convolution):
+    """A convolution whose int16 input is known to carry bytes."""
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ output, and recodings that meet cancel.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from memory.dtypes import INT8, INT16, UINT8, DataType
-from workloads.cpu.layers import LookUp, Recode
+from workloads.cpu.layers import LookUp, Recode, WidenedConvolution
 from workloads.cpu.simd import Target
 from workloads.layers import (
     Concat,
@@ -64,7 +64,8 @@ class _Carrier:
 
         if self._applies(x):
             if isinstance(layer, Convolution):
-                shifted = replace(layer, zero_point=layer.zero_point + self._offset)
+                kind = Convolution if self._offset else WidenedConvolution
+                shifted = kind(layer.window, layer.groups, layer.zero_point + self._offset)
                 return rebuilt(node, carried(x), *node.inputs[1:], layer=shifted)
             if isinstance(layer, Dequantize) and is_carried(x):
                 return rebuilt(node, carried(x), node.inputs[1], carried(node.inputs[2]))

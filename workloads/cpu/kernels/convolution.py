@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from memory.allocation import ALIGNMENT as CACHE_LINE
 from memory.dtypes import INT8, INT16, INT32, DataType
 from workloads.cpu.kernels.epilogue import (
@@ -68,6 +70,11 @@ class TileKernel(Kernel):
     prefetches: int
     """In each pass of the innermost loop."""
     has_weight_offset: bool
+    is_crossed: bool
+    """Whether two steps share one product: (x₀ + w₁)(x₁ + w₀) = x₀w₀ + x₁w₁ + x₀x₁ + w₀w₁.
+
+    The last term is taken off the bias, and the one before is summed once for each pixel.
+    """
     epilogue: Expression
     unroll: int
     """Steps of depth in one pass of the innermost loop. It must be 1 unless `depth` is fixed."""
@@ -93,11 +100,13 @@ class TileKernel(Kernel):
 
     @native
     def run(self, args: ConvolutionArguments, begin: int, end: int, scratch: Pointer) -> int:
+        summed = -1
         while begin < end:
             band, first = begin // args.pixels, begin % args.pixels
             last = min(args.pixels, first + min(end - begin, args.block))
             sums = scratch.view(INT32) + (self.rows - first)
-            if self.has_weight_offset:
+            if self.needs_sums and summed != first * args.pixels + last:
+                summed = first * args.pixels + last
                 self.summing.sweep(args, 0, first, last, sums)
             start = band * args.panels_per_band
             for panel in range(start, min(start + args.panels_per_band, args.panels)):
@@ -109,8 +118,12 @@ class TileKernel(Kernel):
         return 0
 
     @property
+    def needs_sums(self) -> bool:
+        return self.has_weight_offset or self.is_crossed
+
+    @property
     def summing(self) -> "TileKernel":
-        return _PixelSums(**vars(replace(self, prefetches=0))) if self.has_weight_offset else self
+        return _PixelSums(**vars(replace(self, prefetches=0))) if self.needs_sums else self
 
     @native
     def sweep(
@@ -150,7 +163,7 @@ class TileKernel(Kernel):
 
     @property
     def step(self) -> int:
-        return self.group * self.fold
+        return self.group * self.fold * (2 if self.is_crossed else 1)
 
     @unrolled
     def prefetch(self, args: ConvolutionArguments, ahead: Pointer) -> Pointer:
@@ -218,19 +231,25 @@ class TileKernel(Kernel):
         k: int,
         weights: Pointer,
     ) -> tuple[Tile, Pointer]:
-        size = self.lanes * self.group
-        is_packed = is_fixed(args.weight_pitch, 0)
+        size, is_packed = self.lanes * self.group, is_fixed(args.weight_pitch, 0)
+        count, stride = self.vectors * (2 if self.is_crossed else 1), args.image.pixels.strides[-1]
         panel = [
-            (weights + v * size).load(size, None if is_packed else self.used(args, v, self.vectors))
-            for v in range(self.vectors)
+            (weights + v * size).load(size, None if is_packed else self.used(args, v, count))
+            for v in range(count)
         ]
         if args.image.pixels.data.dtype == INT16:
             panel = [weights.astype(INT16) for weights in panel]
         rows = []
         for totals, source in zip(tile, pixels, strict=True):
-            x = self.broadcast(source + k * args.image.pixels.strides[-1])
-            rows.append([dot(total, x, w) for total, w in zip(totals, panel, strict=True)])
-        return rows, weights + (self.vectors * size if is_packed else args.weight_pitch)
+            x = self.broadcast(source + k * stride)
+            operands = [(x, w) for w in panel]
+            if self.is_crossed:
+                y = self.broadcast(source + (k + self.group) * stride)
+                operands = [
+                    (x + b, y + a) for a, b in zip(panel, panel[self.vectors :], strict=False)
+                ]
+            rows.append([dot(total, *pair) for total, pair in zip(totals, operands, strict=True)])
+        return rows, weights + (count * size if is_packed else args.weight_pitch)
 
     def broadcast(self, source: Pointer) -> Vector:
         """One step's elements, again and again."""
@@ -261,14 +280,14 @@ class TileKernel(Kernel):
         cells = []
         for row, totals in enumerate(map(self.folded, tile)):
             for v, total in enumerate(totals):
-                value = total + sums[row] if self.has_weight_offset else total
+                value = total + sums[row] if self.needs_sums else total
                 cells.append(Cell(row, v * self.lanes, self.used(args, v, len(totals)), value))
         channel = panel * (args.bias.strides[-1] // self.fold)
         finish(self.epilogue, args.results, [*at, x, channel], cells, self.lanes)
 
 
 class _PixelSums(TileKernel):
-    """The same sweep, to find what the weights' offset adds at each pixel: offset × Σ x."""
+    """The same sweep, for what each pixel's sums lack: the weights' offset × Σ x, or −Σ x₀x₁."""
 
     @property
     def pace(self) -> int:
@@ -298,10 +317,12 @@ class _PixelSums(TileKernel):
 
     def add(self, tile: Tile, pixels: list[Pointer], k: int, count: int) -> Tile:
         ones = listed((lane < count for lane in range(self.pace)), INT8)
-        return [
-            [dot(total, (source + k).load(self.pace, count), ones)]
-            for (total,), source in zip(tile, pixels, strict=True)
-        ]
+        rows = []
+        for (total,), source in zip(tile, pixels, strict=True):
+            x = (source + k).load(self.pace, count)
+            other = (x.view(np.uint64) >> 32).view(INT16) if self.is_crossed else ones
+            rows.append([dot(total, x, other)])
+        return rows
 
     @unrolled
     def finish(
@@ -315,4 +336,6 @@ class _PixelSums(TileKernel):
     ) -> None:
         filled = min(self.lanes, 1 << ((args.depth - 1) // self.group).bit_length())
         for row, (total,) in enumerate(tile):
-            sums[row] = total.resized(filled).sum() * args.weight_offset
+            sums[row] = total.resized(filled).sum() * (
+                -1 if self.is_crossed else args.weight_offset
+            )

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from memory import Shape, TensorHandle
+from memory.dtypes import INT16
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.kernel import Call
+from workloads.cpu.layers import WidenedConvolution
 from workloads.cpu.lowering.depthwise import depthwise, is_depthwise
 from workloads.cpu.lowering.images import planar, with_two_spatial_axes
 from workloads.cpu.lowering.products import POINTWISE, Product, call, with_constant_weights
@@ -24,12 +26,14 @@ def _why_not(layer: Convolution, info: WorkloadInfo) -> str | None:
     return why_not_numbers(layer, info)
 
 
-@lowers(Convolution, why_not=_why_not, takes_epilogue=True)
+@lowers(Convolution, WidenedConvolution, why_not=_why_not, takes_epilogue=True)
 def convolution(layer: Convolution, site: Site) -> list[Call]:
     _, weights, bias = site.inputs
     if is_depthwise(layer, weights.shape):
         return depthwise(layer, site)
     product = _convolution_product(layer, site)
+    if isinstance(layer, WidenedConvolution) and product.x.dtype == INT16:
+        product = replace(product, has_headroom=np.abs(weights.value).max() < 2**14)
     return [with_constant_weights(site, product, weights.value, bias.value)]
 
 

@@ -31,6 +31,13 @@ def centred_bias(
     return centred.astype(bias.dtype)  # it may wrap, as the kernel's sums do
 
 
+def crossed_products(weights: Array) -> Array:
+    """For each filter, the Σ w₀w₁ of `TileKernel.is_crossed`. It may wrap, as the sums do."""
+    steps = weights.reshape(len(weights), -1, 2, 2).astype(np.int32)
+    sums: Array = (steps[:, :, 0] * steps[:, :, 1]).sum((1, 2), dtype=np.int32)
+    return sums
+
+
 def byte_range_offset(weights: Array) -> int:
     """What to subtract from weights that span at most 256 values, to make them int8."""
     low, high = int(weights.min()), int(weights.max())

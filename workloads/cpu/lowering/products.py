@@ -42,6 +42,8 @@ class Product:
     window: Window = POINTWISE
     zero_point: int = 0
     groups: int = 1
+    has_headroom: bool = False
+    """Whether a weight can be added to an element of x."""
 
     @property
     def group(self) -> int:
@@ -55,6 +57,12 @@ class Product:
     def pixels(self) -> int:
         """In one group."""
         return math.prod(self.lines) * self.width // self.groups
+
+    @property
+    def is_crossed(self) -> bool:
+        """Trading multiplications for additions pays once each pixel's sum is used enough."""
+        is_large = self.filters >= 32 and self.depth >= 24 and self.pixels >= _FEW_PIXELS
+        return self.has_headroom and is_large and self.depth % 4 == 0
 
     def run_length(self, site: Site) -> int:
         """The most pixels that the kernel does with one panel before it turns to the next."""
@@ -73,9 +81,13 @@ class Product:
             filters=self.filters,
             lanes=lanes,
             steps=self.steps,
-            most_fold=math.gcd(self.depth // self.group, lanes) if can_fold else 1,
+            most_fold=math.gcd(self.depth // self.group, lanes)
+            if can_fold and not self.is_crossed
+            else 1,
             most_rows=min(16 if is_packed else 8, _CACHE_WAYS * _CACHE_SETS_BYTES // alignment),
-            spare=3 if adds_apart else 1,
+            spare=4 if self.is_crossed else 3 if adds_apart else 1,
+            latency=2 if adds_apart else 5,
+            is_crossed=self.is_crossed,
         )
         return choose_tile(problem, site.target)
 
@@ -94,6 +106,8 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
     step = product.group * tile.fold
     packed = packing.pack_panels(filters, step, lanes // tile.fold, tile.vectors)
     centred = packing.centred_bias(bias, weights, product.zero_point, x, site.target)
+    if product.is_crossed:
+        centred = centred - packing.crossed_products(stored)
     biases = packing.pack_bias(centred.reshape(product.groups, -1), tile.fold, lanes)
 
     def by_group(array: Array, panel_stride: int) -> Operand:
@@ -128,15 +142,13 @@ def call(
     pixels, vectors = product.pixels * product.groups, -(-product.filters * tile.fold // lanes)
     panels = -(-vectors // tile.vectors)
     has_edge = product.filters % lanes != 0 or vectors % tile.vectors != 0
-    unroll = 1 if not is_packed else 2 if tile.rows * tile.vectors > 8 else 4
+    steps = 1 if not is_packed else 2 if tile.rows * tile.vectors > 8 else 4
     pixel_bytes = product.depth * product.x.dtype.itemsize * math.prod(window.strides)
-    # Each band would sum its pixels again.
-    most_bands = 1 if weight_offset else panels
-    bands, grain, block = _order(product, tile, most_bands, weight_bytes, pixel_bytes)
+    bands, grain, block = _order(product, tile, panels, weight_bytes, pixel_bytes)
     # The first tiles of a panel would wait for memory, so the panel before asks for it.
     tiles = -(-min(block, product.run_length(site)) // tile.rows)
     streams = is_packed and weight_bytes * product.groups > _SECOND_LEVEL_BYTES // 4 and tiles < 40
-    pace = -(-weight_bytes * tile.vectors * tile.fold * unroll // (vectors * product.steps * tiles))
+    pace = -(-weight_bytes * tile.vectors * tile.fold * steps // (vectors * product.steps * tiles))
     kernel = TileKernel(
         rows=tile.rows,
         vectors=tile.vectors,
@@ -147,8 +159,9 @@ def call(
         fold=tile.fold,
         prefetches=-(-pace // ALIGNMENT) if streams and tiles > 1 else 0,
         has_weight_offset=weight_offset != 0,
+        is_crossed=product.is_crossed,
         epilogue=site.epilogue,
-        unroll=unroll,
+        unroll=steps // 2 if product.is_crossed else steps,
         is_edge=has_edge and panels == 1,
     )
     span = (tile.rows - 1) * window.strides[1] + 1
@@ -185,7 +198,7 @@ def call(
         computing / CYCLES_PER_NANOSECOND, weight_bytes * product.groups / _BYTES_PER_NANOSECOND
     )
     time += site.epilogue_nanoseconds(lanes) / 3
-    scratch = 4 * (block + 2 * tile.rows) if weight_offset else 0
+    scratch = 4 * (block + 2 * tile.rows) if kernel.needs_sums else 0
     return Call(kernel, arguments, bands * pixels, time, grain, scratch, bands * product.groups)
 
 

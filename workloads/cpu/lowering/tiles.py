@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from workloads.cpu.simd import Target
 
-# What the cores that we aim at can do in a cycle, and how long a multiply-add takes.
+# What the cores that we aim at can do in a cycle.
 _PRODUCTS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 1.7
-_LATENCY = 5
 _CYCLES_PER_TILE = 15
 _CYCLES_PER_FOLD = 2
 CYCLES_PER_NANOSECOND = 3.3
@@ -33,6 +32,9 @@ class Problem(NamedTuple):
     most_rows: int
     spare: int
     """Registers that a step needs besides the tile and its weights."""
+    latency: int
+    """Cycles before a sum can be added to again."""
+    is_crossed: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,7 +48,8 @@ def choose_tile(problem: Problem, target: Target) -> Tile:
             for wide in range(1, min(vectors, 8) + 1)
             if wide == vectors or wide % fold == 0
             for rows in range(1, min(problem.width, problem.most_rows) + 1)
-            if rows * wide + (wide if rows > 1 else 1) + problem.spare <= target.registers
+            if rows * wide + (wide * (1 + problem.is_crossed) if rows > 1 else 1) + problem.spare
+            <= target.registers
         ),
         key=lambda tile: tile.cycles,
     )
@@ -54,7 +57,9 @@ def choose_tile(problem: Problem, target: Target) -> Tile:
 
 def _cycles(problem: Problem, rows: int, wide: int, fold: int) -> float:
     def panel(count: int) -> float:
-        step = max(rows * count / _PRODUCTS_PER_CYCLE, (rows + count) / _LOADS_PER_CYCLE, _LATENCY)
+        step = max(
+            rows * count / _PRODUCTS_PER_CYCLE, (rows + count) / _LOADS_PER_CYCLE, problem.latency
+        )
         # Each load costs a little even when the multipliers are the limit.
         looping = (step + 0.06 * (rows + 3 * count)) * problem.steps / fold
         folds = sum(-(-count >> level) for level in range(1, fold.bit_length()))
