@@ -25,9 +25,18 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def _takes_huge_pages(nbytes: int) -> bool:
+    return nbytes >= HUGE_PAGE // 8 and hasattr(mmap, "MADV_HUGEPAGE")
+
+
+def resident_bytes(nbytes: int) -> int:
+    """The most that `allocate(nbytes)` takes from the system, once it has all been written."""
+    return round_up(nbytes, HUGE_PAGE if _takes_huge_pages(nbytes) else ALIGNMENT)
+
+
 def allocate(nbytes: int) -> Array:
     """Zeroed bytes on a cache line; large blocks get huge pages, which spare the TLB."""
-    if nbytes < HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if not _takes_huge_pages(nbytes):
         return _aligned(np.zeros(nbytes + ALIGNMENT, np.uint8), ALIGNMENT)[:nbytes]
     pages = mmap.mmap(-1, round_up(nbytes, HUGE_PAGE) + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # a kernel built without huge pages

@@ -2,11 +2,13 @@
 
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
 
-from memory.allocation import ALIGNMENT, HUGE_PAGE, allocate, round_up
+from memory.allocation import ALIGNMENT, HUGE_PAGE, address_of, allocate, resident_bytes, round_up
+from memory.ceiling import ceiling
 from memory.dtypes import Array
 from memory.handles import TensorHandle
 
@@ -19,8 +21,9 @@ class ConstantStore:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._free: Array = np.empty(0, np.uint8)
-        self._next_slab = _FIRST_SLAB
+        # Weakly, so that the slab being filled goes with the last plan that reads it.
+        self._block: Callable[[], Array | None] = lambda: None
+        self._start = self._size = self._used = 0
         self._stored: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
     def store(self, value: Array) -> TensorHandle:
@@ -36,9 +39,14 @@ class ConstantStore:
         return TensorHandle.of_constant(stored)
 
     def _take(self, nbytes: int) -> Array:
-        if nbytes > len(self._free):
+        block = self._block()
+        if block is None or self._used + nbytes > self._size:
             # Pages cost nothing until they are written, so a slab's unused end is free.
-            self._free = allocate(max(nbytes, self._next_slab))
-            self._next_slab = 32 * HUGE_PAGE
-        room, self._free = self._free[:nbytes], self._free[round_up(nbytes, ALIGNMENT) :]
+            slab = allocate(max(nbytes, _FIRST_SLAB if block is None else 32 * HUGE_PAGE))
+            block = cast(Array, slab.base)
+            self._block, self._start = weakref.ref(block), address_of(slab) - address_of(block)
+            self._size, self._used = len(slab), 0
+        room = block[self._start + self._used :][:nbytes]
+        self._used += round_up(nbytes, ALIGNMENT)
+        ceiling.count(block, min(resident_bytes(self._size), round_up(self._used, HUGE_PAGE)))
         return room

@@ -4,13 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from memory import InvalidArgumentError, PipelineError, Quantization, TensorInfo
+from memory.ceiling import MemoryLimitError
+from memory.waiting import OverloadedError
 from pipeline.errors import ModelError
 from pipeline.graph import ops
 from pipeline.graph.builder import Graph
 from pipeline.runtime.debugging import DebugEvent
+from pipeline.runtime.limits import MemoryNeed, MemoryUsage, memory_usage, set_memory_limit
 from pipeline.runtime.loading import load, load_async
 from pipeline.runtime.model import Model
 from pipeline.runtime.state import State
+from pipeline.runtime.timing import Timing
 from workloads.errors import CompileError, ExecutionError, UnsupportedError
 from workloads.nodes import Tensor
 
@@ -36,8 +40,12 @@ __all__ = [
     "Graph",
     "ImageInput",
     "InvalidArgumentError",
+    "MemoryLimitError",
+    "MemoryNeed",
+    "MemoryUsage",
     "Model",
     "ModelError",
+    "OverloadedError",
     "PipelineError",
     "Quantization",
     "Result",
@@ -46,14 +54,17 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorInfo",
+    "Timing",
     "UnsupportedError",
     "detections",
     "load",
     "load_async",
     "mask",
+    "memory_usage",
     "nms",
     "ops",
     "preprocess",
+    "set_memory_limit",
     "top_k",
 ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
 from memory import InvalidArgumentError
 from pipeline.errors import ModelError
@@ -14,30 +14,55 @@ from pipeline.graph.program import Program
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-Source: TypeAlias = Union[str, os.PathLike[str], bytes, bytearray, memoryview, "ModelProto", Graph]
+
+class File(NamedTuple):
+    """A model file as it was read. Its weights are views of `data`, so keeping that is free."""
+
+    data: bytes
+    path: Path | None = None
+    folder: Path | None = None
+    """Where its external data lies."""
+
+
+Source: TypeAlias = Union[
+    str, os.PathLike[str], bytes, bytearray, memoryview, "ModelProto", Graph, File, Program
+]
+
+
+def snapshot(source: Source) -> Source:
+    """The same model in a form that can be pickled, and that outlasts a change to its file."""
+    if isinstance(source, Graph):
+        return source.program()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return File(bytes(source))
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        try:
+            return File(path.read_bytes(), path, path.absolute().parent)
+        except OSError as error:
+            raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
+    return source
 
 
 def read(source: Source) -> Program:
     """A file's format is told by its contents, not by its name."""
-    if isinstance(source, Graph):
-        return source.program()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _read_bytes(bytes(source), None)
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
+    source = snapshot(source)
+    if isinstance(source, Program):
+        return source
+    if isinstance(source, File):
         try:
-            return _read_bytes(path.read_bytes(), path.absolute())
-        except OSError as error:
-            raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
+            return _read_bytes(source.data, source.folder)
         except ModelError as error:
-            raise ModelError(f"{str(path)!r}: {error}") from error.__cause__
+            if not source.path:
+                raise
+            raise ModelError(f"{str(source.path)!r}: {error}") from error.__cause__
     if type(source).__name__ != "ModelProto":
         raise InvalidArgumentError(
             f"expected a path, bytes, an onnx.ModelProto or a Graph, got {type(source).__name__}"
         )
     from pipeline.formats.onnx import read_onnx
 
-    return read_onnx(source, None)
+    return read_onnx(cast("ModelProto", source), None)
 
 
 def _read_bytes(data: bytes, file: Path | None) -> Program:

@@ -2,97 +2,129 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import partial
+from time import monotonic_ns
+from typing import TypeAlias, TypeVar
 
 from memory.pool import ArenaPool
-from pipeline.runtime.completion import Inbox, current_inbox, running_trio
+from memory.waiting import Turn
+from pipeline.runtime.completion import current_inbox, running_trio
 from pipeline.runtime.job import Arrays, Job
+from pipeline.runtime.passage import Passage
 from pipeline.runtime.stages import Stage
 
 Result = TypeVar("Result")
+OnLoop: TypeAlias = Callable[[Callable[[], Awaitable[None]]], None]
 
 
-def run_stage(stage: Stage, given: Arrays, patience: int) -> Awaitable[Arrays | None]:
-    """As `Stage.run_here`, without holding up the loop."""
+def run_stage(stage: Stage, run: Passage) -> Awaitable[Arrays | None]:
+    """As `Passage.run_here`, without holding up the loop."""
     if stage.plan.is_tiny:
-        return _on_loop(stage, given, patience)
+        return _on_loop(stage, run)
     if stage.has_async_nodes:
-        return _with_portal(stage.async_jobs, given, patience)
-    return _on_workers(stage.async_jobs, given, patience, None)
+        return _with_portal(stage.async_jobs, run)
+    return _Errand(stage.async_jobs, run).result()
 
 
-async def _on_loop(stage: Stage, given: Arrays, patience: int) -> Arrays | None:
+async def _on_loop(stage: Stage, run: Passage) -> Arrays | None:
     """Doing the work here takes the loop less time than handing it over."""
-    await (running_trio() or asyncio).sleep(
-        0
-    )  # other tasks get their turn, and it can be cancelled
+    asked = monotonic_ns() if run.timing else 0
+    # Other tasks get their turn, and it can be cancelled.
+    await (running_trio() or asyncio).sleep(0)
     if not (job := stage.sync_jobs.try_acquire()):
-        return await _on_workers(stage.async_jobs, given, patience, None)
+        return await _Errand(stage.async_jobs, run).result()
     try:
-        return job.run_here(given, patience)
+        return run.run_in(job, asked)
     finally:
         stage.sync_jobs.release(job)
 
 
-async def _with_portal(jobs: ArenaPool[Job], given: Arrays, patience: int) -> Arrays | None:
+async def _with_portal(jobs: ArenaPool[Job], run: Passage) -> Arrays | None:
     from anyio.from_thread import BlockingPortal
 
     async with BlockingPortal() as portal:
         try:
-            return await _on_workers(jobs, given, patience, portal.call)
+            return await _Errand(jobs, run, portal.call).result()
         except Exception as error:
             failure = error  # raised outside, where it is not wrapped in a group
             await portal.stop(cancel_remaining=True)
     raise failure
 
 
-async def _on_workers(
-    jobs: ArenaPool[Job],
-    given: Arrays,
-    patience: int,
-    await_on_loop: Callable[[Callable[[], Awaitable[None]]], None] | None,
-) -> Arrays | None:
-    inbox = current_inbox()
-    job = jobs.try_acquire() or await _wait_for_job(inbox, jobs)
-    try:
-        arrays = given, job.new_results()
-    except BaseException:
-        jobs.release(job)
-        raise
-    job.await_on_loop = await_on_loop
-    outcome: list[Arrays | Exception | None] = []
-    done = inbox.new_event()
+class _Errand:
+    """One stage's run on the workers. The loop's callbacks start it and see it out, so its task
+    wakes only for the outcome, and may be cancelled at any point.
+    """
 
-    def on_done() -> None:
+    _job: Job | None = None
+    """Only while the workers have it. Afterwards it may be another run's."""
+    _turn: Turn[Job] | None = None
+    _results: Arrays | None = None
+    _error: Exception | None = None
+
+    def __init__(self, jobs: ArenaPool[Job], run: Passage, on_loop: OnLoop | None = None) -> None:
+        self._jobs, self._run, self._on_loop = jobs, run, on_loop
+        self._inbox = current_inbox()
+        self._asked = monotonic_ns() if run.timing else 0
+
+    async def result(self) -> Arrays | None:
+        inbox, jobs = self._inbox, self._jobs
+        self._done = inbox.new_signal()
         try:
-            outcome.append(job.outcome(arrays[1]))
+            if job := jobs.try_acquire():
+                self._start(job)
+            else:
+                self._turn = Turn(partial(inbox.wake, self._take_turn), self._run.patience)
+                jobs.reserve(self._turn)
+            await self._done
+        except BaseException:
+            if self._job:
+                self._job.cancel()
+            elif turn := self._turn:
+                self._turn = None
+                jobs.abandon(turn)
+            raise
+        try:
+            if self._error:
+                raise self._error
+            return self._results
+        finally:
+            self._error = None  # its traceback leads back here
+
+    def _take_turn(self) -> None:
+        if turn := self._turn:  # otherwise it was cancelled while this call was on its way
+            self._turn = None
+            try:
+                self._start(turn.take())
+            except Exception as error:
+                self._error = error
+                self._wake()
+
+    def _start(self, job: Job) -> None:
+        try:
+            self._results = results = job.new_results()
+        except BaseException:
+            self._jobs.release(job)
+            raise
+        self._job, job.await_on_loop = job, self._on_loop
+        self._inbox.submit(job, self._run.values, results, self._run.patience, self._finish)
+
+    def _finish(self) -> None:
+        job, self._job = self._job, None
+        assert job and self._results is not None
+        try:
+            self._results = job.outcome(self._results)
+            if self._results is not None and (timing := self._run.timing):
+                timing.add(self._asked, job.record.started or job.record.ended, job.record.ended)
         except Exception as error:
-            outcome.append(error)
+            self._error = error
         job.await_on_loop = None
-        jobs.release(job)
-        inbox.wake(done.set)
+        self._jobs.release(job)
+        self._inbox.wake(self._wake)
 
-    try:
-        inbox.submit(job, *arrays, patience, on_done)
-        await done.wait()
-    except BaseException:
-        if not outcome:  # otherwise the job may be another run's by now
-            job.cancel()
-        raise
-    if isinstance(outcome[0], Exception):
-        raise outcome.pop()  # type: ignore[misc]
-    return outcome[0]
-
-
-async def _wait_for_job(inbox: Inbox, jobs: ArenaPool[Job]) -> Job:
-    turn, ready = jobs.reserve(), inbox.new_event()
-    turn.add_done_callback(lambda _: inbox.wake(ready.set))
-    try:
-        await ready.wait()
-    except BaseException:
-        jobs.abandon(turn)
-        raise
-    return turn.result()
+    def _wake(self) -> None:
+        if not self._done.done():
+            self._done.set_result(None)
 
 
 async def off_loop(function: Callable[[], Result]) -> Result:

@@ -8,20 +8,37 @@ import selectors
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
+from memory.pool import holding_threads
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.scheduler.records import MISFIT, Mailbox
 from pipeline.runtime.scheduler.workers import WorkerPool, new_record, worker_pool
 
 
-class Event(Protocol):
-    """The loop's own, since making one of anyio's costs more than a small model's run."""
+class Signal(Protocol):
+    """As an asyncio future. Making one of anyio's events costs more than a small model's run."""
 
-    def set(self) -> None: ...
+    def done(self) -> bool: ...
 
-    async def wait(self) -> object: ...
+    def set_result(self, result: None, /) -> None: ...
+
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+
+class _TrioSignal:
+    def __init__(self) -> None:
+        self._event = sys.modules["trio"].Event()
+
+    def done(self) -> bool:
+        return bool(self._event.is_set())
+
+    def set_result(self, result: None, /) -> None:
+        self._event.set()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from self._event.wait().__await__()
 
 
 class Inbox:
@@ -31,7 +48,7 @@ class Inbox:
 
     call_soon: Callable[[Callable[[], None]], None]
     """Runs a function on the loop, from any thread."""
-    new_event: Callable[[], Event]
+    new_signal: Callable[[], Signal]
 
     def __init__(self) -> None:
         self.pool: WorkerPool = worker_pool()
@@ -120,8 +137,10 @@ def current_inbox() -> Inbox:
     if inbox := _inboxes.get(key := id(loop)):
         return inbox
     inbox = _inboxes[key] = Inbox()
+    holding_threads.add(thread := threading.get_ident())
 
     def close() -> None:
+        holding_threads.discard(thread)
         if _inboxes.get(key) is inbox:
             del _inboxes[key]
         inbox.close()
@@ -143,7 +162,7 @@ def _read_with_asyncio(
             if loop := alive():
                 loop.call_soon_threadsafe(function)
 
-    inbox.call_soon, inbox.new_event = call_soon, asyncio.Event
+    inbox.call_soon, inbox.new_signal = call_soon, asyncio.Future
     loop.add_reader(inbox.descriptor, reader)
     # asyncio announces no closing, but a loop that closes lets go of its readers.
     weakref.finalize(reader, close).atexit = False
@@ -164,5 +183,5 @@ def _read_with_trio(token: Any, inbox: Inbox, close: Callable[[], None]) -> None
         with contextlib.suppress(trio.RunFinishedError):
             token.run_sync_soon(function)
 
-    inbox.call_soon, inbox.new_event = call_soon, trio.Event
+    inbox.call_soon, inbox.new_signal = call_soon, _TrioSignal
     trio.lowlevel.spawn_system_task(reader)

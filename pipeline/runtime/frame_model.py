@@ -11,6 +11,7 @@ from pipeline.runtime.model import Model, Priority
 from pipeline.runtime.signature import Signature
 from pipeline.runtime.stages import Settings
 from pipeline.runtime.state import State
+from pipeline.runtime.timing import Timing
 from pipeline.stream.image_input import ImageInput
 from pipeline.stream.preprocessing import Preprocessor
 from workloads.nodes import Origin
@@ -45,14 +46,28 @@ class FrameModel(Model):
         self.inputs = program.inputs
 
     def run_sync(
-        self, inputs: Any, *, state: State | None = None, priority: Priority = "normal"
+        self,
+        inputs: Any,
+        *,
+        state: State | None = None,
+        priority: Priority = "normal",
+        timing: Timing | None = None,
     ) -> Arrays:
-        return super().run_sync(self.image.feeds(inputs), state=state, priority=priority)
+        return super().run_sync(
+            self.image.feeds(inputs), state=state, priority=priority, timing=timing
+        )
 
     async def run(
-        self, inputs: Any, *, state: State | None = None, priority: Priority = "normal"
+        self,
+        inputs: Any,
+        *,
+        state: State | None = None,
+        priority: Priority = "normal",
+        timing: Timing | None = None,
     ) -> Arrays:
-        return await super().run(self.image.feeds(inputs), state=state, priority=priority)
+        return await super().run(
+            self.image.feeds(inputs), state=state, priority=priority, timing=timing
+        )
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:
         return super().explain(shapes and self._shapes_within(shapes))

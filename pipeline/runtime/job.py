@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ import numpy as np
 
 from memory import Array, WorkingMemory
 from memory.allocation import address_of, allocate
+from memory.pool import holding_threads
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler import records
 from pipeline.runtime.scheduler.workers import new_record, worker_pool
@@ -153,6 +155,7 @@ class Job:
 
     def execute_step(self, step_address: int) -> None:
         """Executes a Python workload, on one of the pool's Python threads."""
+        holding_threads.add(threading.get_ident())  # a callback may run another model
         plan, workload = self._plan, self._step_at(step_address).workload
         given, results = map(_object_at, (self.record.inputs, self.record.outputs))
         arrays = [*map(given.get, plan.inputs), *map(results.get, plan.outputs)]

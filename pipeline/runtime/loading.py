@@ -1,6 +1,7 @@
 """`load`: from a file or a graph to a `Model`."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from memory import InvalidArgumentError, TensorInfo
 from memory.tensor_info import FREE
-from pipeline.formats import Source, read
+from memory.waiting import Admission
+from pipeline.formats import Source, read, snapshot
 from pipeline.graph.program import Program, Variable
 from pipeline.runtime.assignment import backends_from
 from pipeline.runtime.model import Model
@@ -32,6 +34,7 @@ def load(
     constants: Mapping[str, ArrayLike] | None = None,
     state: Mapping[str, str] | None = None,
     image: "ImageInput | None" = None,
+    max_queue: int | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Reads a model and makes it ready to run.
@@ -43,8 +46,12 @@ def load(
     constants: values for inputs, which are then folded into the model.
     state: {input: output} pairs, where the output is that input's value in the next run.
     image: how frames of any size and pixel format become the input.
+    max_queue: the most runs that may wait for an arena. One more raises `OverloadedError`.
     progress: called as `progress(done, total)` while kernels compile.
     """
+    options = {name: x for name, x in locals().items() if name not in ("source", "progress")}
+    if max_queue is not None and (not isinstance(max_queue, int | np.integer) or max_queue < 0):
+        raise InvalidArgumentError(f"max_queue: expected 0 or more, got {max_queue!r}")
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InvalidArgumentError(f"threads: expected a positive integer, got {threads!r}")
     for option, value in {"shapes": shapes, "constants": constants, "state": state}.items():
@@ -52,18 +59,24 @@ def load(
             found = type(value).__name__
             raise InvalidArgumentError(f"{option}: expected a dict by input name, got {found}")
     factories = {backend: backend.create_factory() for backend in backends_from(backends)}
+    source = snapshot(source)
     program = _with_constants(read(source), constants or {})
     shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})
     program = _with_state(program, state or {}, shapes)
     size = pool_size()
-    settings = Settings(factories, min(int(threads or size), size), progress)
+    settings = Settings(factories, min(int(threads or size), size), progress, Admission(max_queue))
     shapes = {name: shape for name, shape in shapes.items() if name in program.inputs}
     with readying_pool():
         if image is None:
-            return Model(program, settings, shapes)
-        from pipeline.runtime.frame_model import FrameModel
+            model = Model(program, settings, shapes)
+        else:
+            from pipeline.runtime.frame_model import FrameModel
 
-        return FrameModel(program, settings, shapes, image)
+            model = FrameModel(program, settings, shapes, image)
+    for name in ("shapes", "constants", "state"):  # the caller may change them afterwards
+        options[name] = deepcopy(dict(options[name] or {}))
+    model._load_again = partial(load, source, **options)
+    return model
 
 
 class _Options(TypedDict, total=False):
@@ -73,6 +86,7 @@ class _Options(TypedDict, total=False):
     constants: Mapping[str, ArrayLike] | None
     state: Mapping[str, str] | None
     image: "ImageInput | None"
+    max_queue: int | None
     progress: Progress | None
 
 

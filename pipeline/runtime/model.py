@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, Unpack
 
 import numpy as np
@@ -17,10 +17,12 @@ from pipeline.graph.program import Program
 from pipeline.runtime.debugging import Callback, Tap
 from pipeline.runtime.explanation import explain
 from pipeline.runtime.job import Arrays
+from pipeline.runtime.limits import MemoryNeed, count_weights
 from pipeline.runtime.passage import Passage
 from pipeline.runtime.signature import AliasedOutputs, Inputs, Signature
 from pipeline.runtime.stages import Settings, Stage, Stages
 from pipeline.runtime.state import State, tensors_of
+from pipeline.runtime.timing import Timing
 
 if TYPE_CHECKING:
     from pipeline.stream.preprocessing import Preprocessor
@@ -39,6 +41,8 @@ _PATIENCE = {"high": 0, "normal": _NORMAL_PATIENCE, "low": 256}
 class Model:
     """Made by `pipeline.load`. Any number of threads and tasks may run it at once."""
 
+    _load_again: Callable[[], Model]
+
     image: Preprocessor | None = None
     """How frames become its input, if it was loaded with `image=`."""
 
@@ -46,6 +50,7 @@ class Model:
         self, program: Program, settings: Settings, shapes: Mapping[str, Sequence[int]]
     ) -> None:
         self._program, self._settings = program, settings
+        count_weights(program.constants.values())
         self._signature = Signature(program.inputs, program.input_aliases)
         self._untapped: Stages | None = Stages(program, settings)
         self._stages: Stages | None = self._untapped
@@ -67,12 +72,17 @@ class Model:
             }
 
     def run_sync(
-        self, inputs: Inputs, *, state: State | None = None, priority: Priority = "normal"
+        self,
+        inputs: Inputs,
+        *,
+        state: State | None = None,
+        priority: Priority = "normal",
+        timing: Timing | None = None,
     ) -> Arrays:
         """Runs on this thread, helped by the pool. `inputs` is one array, or arrays by name."""
         stages = self._stages or _closed()
         # Most runs are shaped like the one before, which native code checks at next to no cost.
-        if (recent := stages.recent) and priority == "normal":
+        if (recent := stages.recent) and priority == "normal" and timing is None:
             stage, fresh = recent
             given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
             if len(given) == self._input_count:
@@ -83,21 +93,26 @@ class Model:
                     is_plain = self._is_plain and not state
                     return results if is_plain else self._outputs(results, state, before)
 
-        run, before = self._begin(stages, inputs, state, priority)
+        run, before = self._begin(stages, inputs, state, priority, timing)
         while run.entry:
             stage = run.find() or run.prepare()
-            run.advance(stage, stage.run_here(run.values, run.patience))
+            run.advance(stage, run.run_here(stage))
         return self._outputs(run.values, state, before)
 
     async def run(
-        self, inputs: Inputs, *, state: State | None = None, priority: Priority = "normal"
+        self,
+        inputs: Inputs,
+        *,
+        state: State | None = None,
+        priority: Priority = "normal",
+        timing: Timing | None = None,
     ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
         awaiting = _awaiting()
-        run, before = self._begin(self._stages or _closed(), inputs, state, priority)
+        run, before = self._begin(self._stages or _closed(), inputs, state, priority, timing)
         while run.entry:
             stage = run.find() or await awaiting.off_loop(run.prepare)
-            run.advance(stage, await awaiting.run_stage(stage, run.values, run.patience))
+            run.advance(stage, await awaiting.run_stage(stage, run))
         return self._outputs(run.values, state, before)
 
     def stream(
@@ -138,7 +153,12 @@ class Model:
         return State(self)
 
     def _begin(
-        self, stages: Stages, inputs: Inputs, state: State | None, priority: Priority
+        self,
+        stages: Stages,
+        inputs: Inputs,
+        state: State | None,
+        priority: Priority,
+        timing: Timing | None,
     ) -> tuple[Passage, Arrays | None]:
         """The run, and what its state holds now."""
         if priority not in _PATIENCE:
@@ -147,7 +167,8 @@ class Model:
             )
         given = self._signature.accept(inputs)
         fresh, before = self._fresh(given), None if state is None else tensors_of(state, self)
-        return Passage(stages, given | (before or fresh), fresh, _PATIENCE[priority]), before
+        values = given | (before or fresh)
+        return Passage(stages, values, fresh, _PATIENCE[priority], timing), before
 
     def _fresh(self, inputs: Mapping[str, Array]) -> Arrays:
         return {name: each.fresh(inputs) for name, each in self._program.variables.items()}
@@ -183,6 +204,10 @@ class Model:
                 "No plan yet: it depends on the inputs. Give shapes= or constants=, or run first."
             )
         return "\n\n".join(explain(stage.plan) for stage in stages)
+
+    def memory_needs(self) -> list[MemoryNeed]:
+        """For each plan prepared so far, its input shapes and what one run of it takes."""
+        return [stage.need for stage in (self._stages or _closed()).prepared()]
 
     def _first_stage(self, shapes: Mapping[str, Sequence[int]]) -> Stage | None:
         infos = self._signature.with_shapes(shapes)
@@ -226,6 +251,16 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
+        """A pickle holds the file and the options, and is compiled for the CPU that loads it."""
+        return (self._load_again if self._stages else _closed()), ()
 
 
 def _inferred(stage: Stage, name: str, declared: TensorInfo, *, is_static: bool) -> TensorInfo:

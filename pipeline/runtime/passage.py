@@ -1,14 +1,20 @@
 """One run's way through a model's stages, whoever executes them."""
 
-from pipeline.runtime.job import Arrays
+from time import monotonic, monotonic_ns
+
+from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.stages import Entry, Stage, Stages
+from pipeline.runtime.timing import Timing
 from workloads.errors import ExecutionError
 
 
 class Passage:
-    __slots__ = ("_fresh", "_stages", "entry", "patience", "values")
+    __slots__ = ("_fresh", "_stages", "entry", "patience", "timing", "values")
 
-    def __init__(self, stages: Stages, values: Arrays, fresh: Arrays, patience: int) -> None:
+    def __init__(
+        self, stages: Stages, values: Arrays, fresh: Arrays, patience: int, timing: Timing | None
+    ) -> None:
+        self.timing = timing
         self._stages, self._fresh, self.patience = stages, fresh, patience
         self.entry: Entry | None = stages.first
         self.values = values
@@ -20,7 +26,25 @@ class Passage:
 
     def prepare(self) -> Stage:
         assert self.entry
-        return self._stages.prepare(self.entry, self.values)
+        began, stage = monotonic(), self._stages.prepare(self.entry, self.values)
+        if self.timing:
+            self.timing.planning += monotonic() - began
+        return stage
+
+    def run_here(self, stage: Stage) -> Arrays | None:
+        """As `Stage.run_here`, keeping time."""
+        asked, job = monotonic_ns(), stage.sync_jobs.acquire(self.patience)
+        try:
+            return self.run_in(job, asked)
+        finally:
+            stage.sync_jobs.release(job)
+
+    def run_in(self, job: Job, asked: int) -> Arrays | None:
+        if not self.timing:
+            return job.run_here(self.values, self.patience)
+        started, results = monotonic_ns(), job.run_here(self.values, self.patience)
+        self.timing.add(asked, started, monotonic_ns())
+        return results
 
     def advance(self, stage: Stage, results: Arrays | None) -> None:
         if results is None:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from memory import Array, TensorInfo
+from memory.ceiling import ceiling
 from memory.pool import ArenaPool
+from memory.waiting import Admission
 from pipeline.graph.passes import simplify
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Segment, ValuesNeededError, extent_name, specialise
 from pipeline.runtime.assignment import assign_and_fuse
 from pipeline.runtime.debugging import Tap, debug_nodes, tapped_tensors
 from pipeline.runtime.job import Arrays, Job
+from pipeline.runtime.limits import admit, need_of
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler.workers import pool_size
 from workloads.backend import Backend, Progress, WorkloadFactory
@@ -35,6 +38,7 @@ class Settings:
     factories: Mapping[Backend, WorkloadFactory]
     threads: int
     progress: Progress | None
+    admission: Admission = field(default_factory=Admission)
 
 
 @dataclass(eq=False)
@@ -53,21 +57,24 @@ class Entry:
 class Stage:
     """The plan of one segment, with the arenas to run it in."""
 
-    def __init__(self, segment: Segment, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, segment: Segment, plan: Plan, admission: Admission) -> None:
+        admit(plan)
+        self.plan, self.need = plan, need_of(plan)
         self.following = Entry(segment.rest) if segment.rest else None
         self.bounded = {name: bounded.axis for name, bounded in segment.bounded.items()}
         self.has_async_nodes = any(workload.is_async for workload in plan.workloads.values())
         # Enough for every core, and for small models enough to queue a batch of requests.
         limit = max(pool_size() + 1, min(_MOST_ARENAS, _ARENA_BUDGET // (plan.arena_bytes + 1)))
         # Apart, so that `run_sync` on a loop's thread never waits for that loop.
-        self.sync_jobs = ArenaPool(partial(Job, plan, is_sync=True), limit)
-        self.async_jobs = ArenaPool(partial(Job, plan, is_sync=False), limit)
+        self.sync_jobs, self.async_jobs = (
+            ArenaPool(partial(Job, plan, is_sync=is_sync), limit, self.need.total, admission)
+            for is_sync in (True, False)
+        )
 
     def run_here(self, given: Arrays, patience: int) -> Arrays | None:
         """None if `given` lacks an input, as a dense array of the planned shape and type."""
         jobs = self.sync_jobs
-        job = jobs.acquire()
+        job = jobs.acquire(patience)
         try:
             return job.run_here(given, patience)
         finally:
@@ -92,6 +99,20 @@ class Stages:
         self._locks: dict[int, threading.Lock] = {}
         self.recent: tuple[Stage, Arrays] | None = None
         """The last run's only stage, if shapes alone chose it, and fresh state for those shapes."""
+        ceiling.caches.add(self)
+
+    def evictions(self) -> Iterator[None]:
+        """Drops an idle plan at each step, starting with the one used least recently."""
+        for key in list(self._cache):
+            if self._drop_if_idle(key):
+                yield
+
+    def _drop_if_idle(self, key: Hashable) -> bool:
+        stage = self._cache.get(key)
+        if not stage or stage.sync_jobs.is_busy or stage.async_jobs.is_busy:
+            return False
+        self.recent = None
+        return self._cache.pop(key, None) is not None
 
     def prepared(self) -> list[Stage]:
         return list(self._cache.values())
@@ -112,9 +133,8 @@ class Stages:
             if stage := self.find(entry, given):
                 return stage
             segment = _specialise(entry, given, has_values=has_values)
-            stage = self._cache[entry.key(given)] = Stage(
-                segment, self._plan(entry.program, segment)
-            )
+            plan = self._plan(entry.program, segment)
+            stage = self._cache[entry.key(given)] = Stage(segment, plan, self._settings.admission)
             if len(self._cache) > MOST_PLANS:
                 self._cache.popitem(last=False)
             self._trim_arenas()

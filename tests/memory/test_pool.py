@@ -4,10 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memory.pool import ArenaPool
+from memory.waiting import Admission, OverloadedError, Turn
 
 
 class Arena:
     holder = None
+
+
+def reserved(pool, patience=0, wake=lambda: None):
+    pool.reserve(turn := Turn(wake, patience))
+    return turn
 
 
 def test_arenas_are_made_only_as_needed_and_up_to_the_limit():
@@ -21,12 +27,44 @@ def test_arenas_are_made_only_as_needed_and_up_to_the_limit():
 def test_waiters_are_served_in_turn_and_one_that_gives_up_is_passed_over():
     pool = ArenaPool(Arena, 1)
     arena = pool.acquire()
-    first, second, third = pool.reserve(), pool.reserve(), pool.reserve()
+    first, second, third = reserved(pool), reserved(pool), reserved(pool)
     pool.abandon(first)
     pool.release(arena)
-    assert second.result(0) is arena and not third.done()
+    assert second.arena is arena and third.arena is None
     pool.abandon(second)  # too late: it has the arena, and must pass it on
-    assert third.result(0) is arena
+    assert third.take() is arena
+
+
+def order_served(patiences):
+    pool = ArenaPool(Arena, 1)
+    arena, order = pool.acquire(), []
+    turns = [reserved(pool, p, lambda i=i: order.append(i)) for i, p in enumerate(patiences)]
+    for _ in turns:
+        pool.release(arena)
+        arena = turns[order[-1]].take()
+    return order
+
+
+def test_the_impatient_pass_a_queue_of_any_length():
+    assert order_served([4] * 100 + [0])[0] == 100
+
+
+def test_a_line_is_passed_only_as_often_as_its_patience():
+    assert order_served([2, 2, 0, 0, 0, 0, 0]) == [2, 3, 0, 4, 5, 1, 6]
+    order = order_served([8, 2, 2, 2, 2, *[0] * 20])
+    assert order.index(0) == 8 and order.index(1) == 2
+
+
+def test_pools_share_a_bound_on_their_queues():
+    admission = Admission(2)
+    one, other = (ArenaPool(Arena, 1, admission=admission) for _ in range(2))
+    held, turn, _ = (one.acquire(), other.acquire()), reserved(one), reserved(other)
+    with pytest.raises(OverloadedError, match="queue of 2"):
+        one.acquire()
+    one.abandon(turn)
+    turn = reserved(one)
+    one.release(held[0])
+    assert turn.arena is held[0] and admission.waiting == 1
 
 
 def test_a_lost_lease_is_replaced():

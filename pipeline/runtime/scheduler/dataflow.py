@@ -14,6 +14,7 @@ from pipeline.runtime.scheduler.records import (
 )
 from workloads.cpu.simd import native
 from workloads.cpu.simd.structs import null
+from workloads.cpu.simd.system import nanoseconds
 from workloads.cpu.simd.values import lowest_bit
 
 
@@ -21,7 +22,7 @@ from workloads.cpu.simd.values import lowest_bit
 def admit(pool: Pool, run: Run) -> None:
     run.status, run.is_done, run.workers, run.seats_taken = 0, 0, 0, 0
     run.native_ready, run.python_ready = null(Task), null(Task)
-    run.tasks_left = run.task_count
+    run.tasks_left, run.started = run.task_count, 0
     if run.caller:
         run.seats_taken = 1  # the first seat is the caller's throughout
         pool.busy += 1
@@ -112,6 +113,8 @@ def take(pool: Pool, worker: Worker) -> bool:
     if not task:
         return False
     run = task.run
+    if not run.started and not run.caller:
+        run.started = nanoseconds()
     if worker.role == PYTHON:
         run.python_ready = task.next
     elif worker.role == NATIVE:
@@ -170,6 +173,7 @@ def settle(pool: Pool, run: Run) -> None:
         if run.caller:
             pool.busy -= 1
         else:
+            run.ended = nanoseconds()
             if not run.mailbox.first:
                 pool.to_signal = run.mailbox
             run.next, run.mailbox.first = run.mailbox.first, run

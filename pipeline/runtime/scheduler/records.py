@@ -122,6 +122,9 @@ class Run(Struct):
     status: int
     failed_step: Step
     is_done: int
+    started: int
+    ended: int
+    """On the monotonic clock: when a mailbox's run got its first worker, and when it ended."""
 
 
 @struct

@@ -69,7 +69,7 @@ def test_plans_share_their_packed_weights_and_keep_no_other_copy():
     proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     model = pipeline.load(proto, backends=["cpu"], shapes={"x": (48, 512)})
     (factory,) = model._settings.factories.values()
-    room = len(factory._constants._free)
+    room = factory._constants._used
     tracemalloc.start()
     for rows in (96, 144, 192):
         x = ramp(rows, 512) % 5
@@ -78,7 +78,7 @@ def test_plans_share_their_packed_weights_and_keep_no_other_copy():
     gc.collect()
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert len(factory._constants._free) == room and kept < weights.nbytes
+    assert factory._constants._used == room and kept < weights.nbytes
 
 
 async def test_a_new_shape_is_prepared_once_and_off_the_loop():
