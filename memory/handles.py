@@ -1,5 +1,6 @@
 """Tensor handles: created without memory, placed by a plan, resolved by each run."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from memory.allocation import address_of
 from memory.dtypes import Array
 from memory.errors import InvalidArgumentError, PipelineError
+from memory.manager import HOST, MemoryManager
 from memory.tensor_info import TensorInfo
 
 SHARED = 0
 """The base of memory that all runs share, such as weights. It is zero: offsets are absolute."""
 ARENA = 1
-"""The base of a run's intermediate tensors. Its inputs and outputs take the bases after it."""
+"""The base of a run's intermediate tensors. Then come its inputs, outputs and other spaces."""
 
 
 class Address(NamedTuple):
@@ -25,8 +27,8 @@ class Address(NamedTuple):
 class TensorHandle:
     """Names a tensor's bytes without owning them, so that concurrent runs share one handle."""
 
-    def __init__(self, info: TensorInfo) -> None:
-        self.info = info
+    def __init__(self, info: TensorInfo, manager: MemoryManager = HOST) -> None:
+        self.info, self.manager = info, manager
         self.constant: Array | None = None
         self.is_dropped = False
         self.parent: TensorHandle | None = None
@@ -39,11 +41,19 @@ class TensorHandle:
         handle.constant = value
         return handle
 
+    @classmethod
+    def unmanaged(cls, info: TensorInfo, manager: MemoryManager = HOST) -> "TensorHandle":
+        """Outside any plan, with memory of its own at once: `constant`, which all runs share."""
+        handle, block = cls(info, manager), manager.acquire(max(info.nbytes, 1))
+        weakref.finalize(handle, manager.release, block)
+        handle.constant = block[: info.nbytes].view(info.dtype).reshape(info.shape)
+        return handle
+
     def sub_tensor(self, info: TensorInfo, offset: int = 0) -> "TensorHandle":
         """A handle on the bytes of this one that start at `offset`."""
         if offset < 0 or offset + info.nbytes > self.info.nbytes:
             raise InvalidArgumentError(f"{info} at byte {offset} does not fit inside {self.info}")
-        handle = TensorHandle(info)
+        handle = TensorHandle(info, self.manager)
         handle.parent = self.root
         handle._offset_in_parent = self._offset_in_parent + offset
         return handle

@@ -15,6 +15,7 @@ from pipeline.runtime.loading import load, load_async
 from pipeline.runtime.model import Model
 from pipeline.runtime.state import State
 from pipeline.runtime.timing import Timing
+from workloads.custom.operation import custom
 from workloads.errors import CompileError, ExecutionError, UnsupportedError
 from workloads.nodes import Tensor
 
@@ -56,6 +57,7 @@ __all__ = [
     "TensorInfo",
     "Timing",
     "UnsupportedError",
+    "custom",
     "detections",
     "load",
     "load_async",

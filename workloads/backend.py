@@ -4,16 +4,59 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeAlias
 
+from memory import TensorHandle, TensorInfo
+from memory.dtypes import DataType
+from memory.manager import HOST, MemoryManager
 from workloads.layers import Layer
 from workloads.rewrite import Network
+from workloads.transfers import (
+    CopyWorkload,
+    ImportWorkload,
+    MemCopy,
+    MemImport,
+    MemSync,
+    SyncWorkload,
+)
 from workloads.workload import QueueDescriptor, Workload, WorkloadInfo
+
+API_VERSION = (1, 0)
+"""A plug-in loads if it states the same major version, and no later minor one."""
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the number of kernels compiled so far and the number to compile."""
 
 
 class WorkloadFactory(ABC):
-    """Makes the workloads of one model, for all of its plans."""
+    """Makes the workloads and tensor handles of one model, for all of its plans."""
+
+    memory_manager: MemoryManager = HOST
+    """Its memory space. Factories with the same manager read each other's tensors directly."""
+    supports_sub_tensors = True
+    """Whether its tensors may be parts of others, so that reshapes and joins move nothing."""
+
+    def create_tensor_handle(self, info: TensorInfo, *, managed: bool = True) -> TensorHandle:
+        """A managed handle gets its place from the plan. An unmanaged one has its own memory."""
+        make = TensorHandle if managed else TensorHandle.unmanaged
+        return make(info, self.memory_manager)
+
+    def create(self, descriptor: QueueDescriptor) -> Workload:
+        """For any node of the back end, those on the edges of its memory space included."""
+        match descriptor.layer:
+            case MemCopy(inward):
+                return (self.create_input if inward else self.create_output)(descriptor)
+            case MemSync():
+                return SyncWorkload(descriptor)
+            case MemImport():
+                return ImportWorkload(descriptor)
+        return self.create_workload(descriptor)
+
+    def create_input(self, descriptor: QueueDescriptor) -> Workload:
+        """Copies a tensor from the host into this memory space."""
+        return CopyWorkload(descriptor)
+
+    def create_output(self, descriptor: QueueDescriptor) -> Workload:
+        """Copies a tensor from this memory space to the host."""
+        return CopyWorkload(descriptor)
 
     @abstractmethod
     def create_workload(self, descriptor: QueueDescriptor) -> Workload:
@@ -27,13 +70,20 @@ class WorkloadFactory(ABC):
 
 class Backend(ABC):
     id: ClassVar[str]
+    api_version: ClassVar[tuple[int, int]]
+    """The `API_VERSION` that a plug-in was written for."""
+    description = ""
 
     @abstractmethod
     def why_unsupported(self, layer: Layer, info: WorkloadInfo) -> str | None:
         """None if it can run the layer on these tensors, and otherwise the reason."""
 
+    def with_weights_in(self, dtype: DataType) -> "Backend":
+        """One like it that keeps float weights in float16 or bfloat16, if it can."""
+        return self
+
     def optimise(self, network: Network) -> Network:
-        """Fuses the nodes that were assigned to it, with `rewrite(network, rule, self.id)`."""
+        """Fuses the nodes that were assigned to it, by `rewrite` or `precompile`."""
         return network
 
     @abstractmethod

@@ -74,8 +74,10 @@ class Site:
         if rule and node.backend == self._backend:
             with standing_for(node.origin, node.backend):
                 if proposal := rule(node, self):
-                    assert proposal.info == node.output.info, f"{rule} made {proposal} of {outputs}"
-                    outputs = (proposal,)
+                    made = (proposal,) if isinstance(proposal, Tensor) else tuple(proposal)
+                    fits = all(a.info == b.info for a, b in zip(made, outputs, strict=True))
+                    assert fits, f"{rule} made {made} of {outputs}"
+                    outputs = made
         for old, new in zip(original.outputs, outputs, strict=True):
             self._replacements[old] = new
             if rule:
@@ -83,13 +85,15 @@ class Site:
                 self._reader_counts[new] = self._reader_counts.get(new, 0) + readers
 
 
-Rule: TypeAlias = Callable[[Node, Site], Tensor | None]
+Rule: TypeAlias = Callable[[Node, Site], Tensor | Sequence[Tensor] | None]
 
 
-def rewrite(network: Network, rule: Rule, backend: str | None = None) -> Network:
+def rewrite(
+    network: Network, rule: Rule, backend: str | None = None, order: Sequence[Node] = ()
+) -> Network:
     """Shows `rule` each node of `backend`, with its inputs already rewritten."""
     site = Site(network, backend)
-    for node in network.nodes:
+    for node in order or network.nodes:
         site._visit(node, rule)
     if all(old is new for old, new in site._replacements.items()):
         return network

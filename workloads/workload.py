@@ -1,20 +1,25 @@
 """Workloads: one layer, bound to one back end and to its tensors."""
 
+import contextlib
 import ctypes
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from memory import InvalidArgumentError, TensorHandle, TensorInfo, WorkingMemory
+from memory import Array, InvalidArgumentError, TensorHandle, TensorInfo, WorkingMemory
 from memory.allocation import address_of, allocate
-from memory.dtypes import DataType
 from workloads.errors import ExecutionError
 from workloads.layers import Layer
 from workloads.layers.base import listing
-from workloads.nodes import next_guid
+from workloads.nodes import Node, next_guid
+from workloads.type_rules import TypeRule
+
+DebugCallback: TypeAlias = Callable[[int, int, Array], object]
+"""Called with a workload's guid, an output's slot, and a copy of that output."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,14 @@ class WorkloadInfo:
     outputs: tuple[TensorInfo, ...]
     constant: tuple[bool, ...]
     """For each input, whether its value is known at load."""
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        return cls(
+            tuple(tensor.info for tensor in node.inputs),
+            tuple(tensor.info for tensor in node.outputs),
+            tuple(tensor.is_constant for tensor in node.inputs),
+        )
 
 
 @dataclass(frozen=True)
@@ -61,11 +74,19 @@ class Workload(ABC):
 
     is_async = False
     """Whether `execute` returns an awaitable, for the caller's event loop."""
+    is_reentrant = True
+    """If not, it runs under its own lock, one run at a time."""
+    supports_handle_replacement = True
+    """If not, its tensors never lie in the caller's arrays: they are copied from and to those."""
 
     def __init__(self, descriptor: QueueDescriptor) -> None:
         self.descriptor = descriptor
         self.name = descriptor.name
         self.guid = next_guid()
+        self.lock = None if self.is_reentrant else threading.Lock()
+        self.debug_callback: DebugCallback | None = None
+        self.on_callback_change: Callable[[], None] = lambda: None
+        """Set by whoever schedules it."""
 
     @property
     def kernel(self) -> str:
@@ -79,26 +100,47 @@ class Workload(ABC):
     def execute(self, memory: WorkingMemory) -> Awaitable[None] | None:
         """Computes the outputs of one run, whose tensors are `memory.view(handle)`."""
 
+    def arrays(self, memory: WorkingMemory) -> tuple[list[Array], list[Array]]:
+        """One run's inputs, which are read-only, and its outputs."""
+        inputs = [memory.view(handle).view() for handle in self.descriptor.inputs]
+        for array in inputs:
+            array.flags.writeable = False
+        return inputs, [memory.view(handle) for handle in self.descriptor.outputs]
+
+    def register_debug_callback(self, callback: DebugCallback | None) -> None:
+        """After each execution, `callback(guid, slot, array)` gets each output. None removes it."""
+        self.debug_callback = callback
+        self.on_callback_change()
+
+    def perform(self, memory: WorkingMemory, wait_for: Callable[[Awaitable[None]], None]) -> None:
+        """`execute`, to its end and under any lock, and then the debug callback."""
+        with self.lock or contextlib.nullcontext():
+            if pending := self.execute(memory):
+                wait_for(pending)
+        if callback := self.debug_callback:
+            for slot, handle in enumerate(self.descriptor.outputs):
+                callback(self.guid, slot, memory.view(handle).copy())
+
+    @property
+    def native_calls(self) -> "Sequence[NativeCall] | None":
+        """What native workers can do in the place of `perform`, if anything."""
+        return None
+
 
 class TypedWorkload(Workload):
-    """A workload whose inputs and outputs all have the same type, one of `data_types`."""
+    """A workload that cannot be made on tensors which break its `type_rule`."""
 
-    data_types: ClassVar[Sequence[DataType]]
+    type_rule: ClassVar[TypeRule]
 
     def __init__(self, descriptor: QueueDescriptor) -> None:
-        tensors = descriptor.info.inputs + descriptor.info.outputs
-        found = {tensor.dtype for tensor in tensors}
-        if len(found) > 1 or not found <= set(self.data_types):
-            allowed = " or ".join(map(str, self.data_types))
-            raise InvalidArgumentError(
-                f"{descriptor.name!r}: expected tensors all of {allowed}, got {listing(tensors)}"
-            )
+        if reason := self.type_rule.why_not(descriptor.info.inputs, descriptor.info.outputs):
+            raise InvalidArgumentError(f"{descriptor.name!r}: {reason}")
         super().__init__(descriptor)
 
 
-FAULTS = {1: "an index is out of range"}
+FAULTS = {1: "an index is out of range", 2: "its kernel raised an exception, or returned a value"}
 """What a kernel can return, besides zero."""
-INDEX_OUT_OF_RANGE = 1
+INDEX_OUT_OF_RANGE, KERNEL_RAISED = FAULTS
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 
@@ -125,6 +167,10 @@ class NativeWorkload(Workload):
     """A workload that the scheduler runs without the GIL, by making its calls in turn."""
 
     calls: Sequence[NativeCall]
+
+    @property
+    def native_calls(self) -> Sequence[NativeCall] | None:
+        return None if self.lock or self.debug_callback else self.calls
 
     def execute(self, memory: WorkingMemory) -> None:
         bases = np.array(memory.bases(), np.int64)

@@ -2,6 +2,7 @@
 
 import typer
 
+from pipeline.cli.backends import backends
 from pipeline.cli.bench import bench
 from pipeline.cli.inspect import inspect
 from pipeline.cli.run import run
@@ -14,5 +15,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, inspect, bench):
+for command in (run, inspect, bench, backends):
     app.command()(command)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
 from memory import InvalidArgumentError
 from pipeline.errors import ModelError
+from pipeline.formats.handlers import Handlers
 from pipeline.graph.builder import Graph
 from pipeline.graph.program import Program
 
@@ -20,8 +22,8 @@ class File(NamedTuple):
 
     data: bytes
     path: Path | None = None
-    folder: Path | None = None
-    """Where its external data lies."""
+    absolute: Path | None = None
+    """By which its external data is found, whatever the working folder is by then."""
 
 
 Source: TypeAlias = Union[
@@ -38,20 +40,23 @@ def snapshot(source: Source) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         try:
-            return File(path.read_bytes(), path, path.absolute().parent)
+            return File(path.read_bytes(), path, path.absolute())
         except OSError as error:
             raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
     return source
 
 
-def read(source: Source) -> Program:
+def read(source: Source, handlers: Handlers | None = None) -> Program:
     """A file's format is told by its contents, not by its name."""
+    handlers = {} if handlers is None else handlers
+    if not isinstance(handlers, Mapping) or not all(map(callable, handlers.values())):
+        raise InvalidArgumentError(f"operators: expected functions by name, got {handlers!r}")
     source = snapshot(source)
     if isinstance(source, Program):
         return source
     if isinstance(source, File):
         try:
-            return _read_bytes(source.data, source.folder)
+            return _read_bytes(source.data, source.absolute, handlers)
         except ModelError as error:
             if not source.path:
                 raise
@@ -62,14 +67,14 @@ def read(source: Source) -> Program:
         )
     from pipeline.formats.onnx import read_onnx
 
-    return read_onnx(cast("ModelProto", source), None)
+    return read_onnx(cast("ModelProto", source), None, handlers)
 
 
-def _read_bytes(data: bytes, file: Path | None) -> Program:
+def _read_bytes(data: bytes, file: Path | None, handlers: Handlers) -> Program:
     if data[4:8] == b"TFL3":
         from pipeline.formats.tflite import read_tflite
 
-        return read_tflite(data)
+        return read_tflite(data, handlers)
     from pipeline.formats.onnx import read_onnx
 
-    return read_onnx(data, file)
+    return read_onnx(data, file, handlers)

@@ -31,12 +31,13 @@ async def _on_loop(stage: Stage, run: Passage) -> Arrays | None:
     asked = monotonic_ns() if run.timing else 0
     # Other tasks get their turn, and it can be cancelled.
     await (running_trio() or asyncio).sleep(0)
-    if not (job := stage.sync_jobs.try_acquire()):
+    jobs = stage.sync_jobs
+    if not (job := jobs.try_acquire()):
         return await _Errand(stage.async_jobs, run).result()
     try:
         return run.run_in(job, asked)
     finally:
-        stage.sync_jobs.release(job)
+        jobs.release(job)
 
 
 async def _with_portal(jobs: ArenaPool[Job], run: Passage) -> Arrays | None:
@@ -102,7 +103,7 @@ class _Errand:
 
     def _start(self, job: Job) -> None:
         try:
-            self._results = results = job.new_results()
+            self._results = results = job.new_results(self._run.out)
         except BaseException:
             self._jobs.release(job)
             raise

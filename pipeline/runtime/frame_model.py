@@ -52,9 +52,10 @@ class FrameModel(Model):
         state: State | None = None,
         priority: Priority = "normal",
         timing: Timing | None = None,
+        out: Any = None,
     ) -> Arrays:
         return super().run_sync(
-            self.image.feeds(inputs), state=state, priority=priority, timing=timing
+            self.image.feeds(inputs), state=state, priority=priority, timing=timing, out=out
         )
 
     async def run(
@@ -64,9 +65,10 @@ class FrameModel(Model):
         state: State | None = None,
         priority: Priority = "normal",
         timing: Timing | None = None,
+        out: Any = None,
     ) -> Arrays:
         return await super().run(
-            self.image.feeds(inputs), state=state, priority=priority, timing=timing
+            self.image.feeds(inputs), state=state, priority=priority, timing=timing, out=out
         )
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:

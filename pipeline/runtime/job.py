@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeAlias
@@ -38,6 +39,10 @@ class Job:
         self._plan = plan
         self.pool = worker_pool()
         self._arena = allocate(plan.arena_bytes)
+        self._spaces = []
+        for manager, nbytes in plan.spaces.items():
+            self._spaces.append(manager.acquire(max(nbytes, 1)))
+            weakref.finalize(self, manager.release, self._spaces[-1]).atexit = False
         self._outputs = [(name, info.shape, info.dtype) for name, info in plan.outputs.items()]
         self._lists: list[Array] = []
         self.await_on_loop: Callable[[Callable[[], Awaitable[None]]], None] | None = None
@@ -57,7 +62,9 @@ class Job:
             is_tiny=plan.is_tiny,
             needs_threads=plan.has_python_steps or not is_sync,
             task_count=len(plan.tasks),
-            bases=self._listed([0, address_of(self._arena), *[0] * len(described)]),
+            bases=self._listed(
+                [0, address_of(self._arena), *[0] * len(described), *map(address_of, self._spaces)]
+            ),
             scratch=address_of(self._arena) + plan.tensor_bytes,
             scratch_bytes=plan.scratch_bytes,
             seats=(1 << plan.seats) - 1,
@@ -120,15 +127,16 @@ class Job:
         self._lists.append(allocate(ctypes.sizeof(records.Counter) * records.SPACING * lanes))
         return address_of(self._lists[-1])
 
-    def new_results(self) -> Arrays:
+    def new_results(self, out: Arrays | None = None) -> Arrays:
+        """`out` has the caller's own arrays for some of them."""
         results = {}
         for name, shape, dtype in self._outputs:  # a comprehension would cost a call
-            results[name] = _empty(shape, dtype)
+            results[name] = out[name] if out and name in out else _empty(shape, dtype)
         return results
 
-    def run_here(self, given: Arrays, patience: int) -> Arrays | None:
+    def run_here(self, given: Arrays, patience: int, out: Arrays | None = None) -> Arrays | None:
         """None if `given` does not fit the plan. Even Ctrl-C waits for the workers to leave."""
-        results = self.new_results()
+        results = self.new_results(out)
         if self._run_here(given, results, patience):
             return self.outcome(results)
         return results
@@ -160,8 +168,7 @@ class Job:
         given, results = map(_object_at, (self.record.inputs, self.record.outputs))
         arrays = [*map(given.get, plan.inputs), *map(results.get, plan.outputs)]
         try:
-            if pending := workload.execute(WorkingMemory(self._arena, *arrays)):
-                self._wait_for(pending)
+            workload.perform(WorkingMemory(self._arena, *arrays, *self._spaces), self._wait_for)
         except BaseException as cause:
             error = ExecutionError(f"node {workload.name!r} failed: {cause!r}")
             error.__cause__ = cause

@@ -13,9 +13,10 @@ from memory import InvalidArgumentError, TensorInfo
 from memory.tensor_info import FREE
 from memory.waiting import Admission
 from pipeline.formats import Source, read, snapshot
+from pipeline.formats.handlers import Handlers
 from pipeline.graph.program import Program, Variable
-from pipeline.runtime.assignment import backends_from
 from pipeline.runtime.model import Model
+from pipeline.runtime.plugins import backends_from
 from pipeline.runtime.scheduler.workers import pool_size, readying_pool
 from pipeline.runtime.signature import Signature, conform, resolve
 from pipeline.runtime.stages import Settings
@@ -35,6 +36,7 @@ def load(
     state: Mapping[str, str] | None = None,
     image: "ImageInput | None" = None,
     max_queue: int | None = None,
+    operators: Handlers | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Reads a model and makes it ready to run.
@@ -47,6 +49,7 @@ def load(
     state: {input: output} pairs, where the output is that input's value in the next run.
     image: how frames of any size and pixel format become the input.
     max_queue: the most runs that may wait for an arena. One more raises `OverloadedError`.
+    operators: by name, builder functions for the file's custom operators.
     progress: called as `progress(done, total)` while kernels compile.
     """
     options = {name: x for name, x in locals().items() if name not in ("source", "progress")}
@@ -60,7 +63,7 @@ def load(
             raise InvalidArgumentError(f"{option}: expected a dict by input name, got {found}")
     factories = {backend: backend.create_factory() for backend in backends_from(backends)}
     source = snapshot(source)
-    program = _with_constants(read(source), constants or {})
+    program = _with_constants(read(source, operators), constants or {})
     shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})
     program = _with_state(program, state or {}, shapes)
     size = pool_size()
@@ -87,6 +90,7 @@ class _Options(TypedDict, total=False):
     state: Mapping[str, str] | None
     image: "ImageInput | None"
     max_queue: int | None
+    operators: Handlers | None
     progress: Progress | None
 
 

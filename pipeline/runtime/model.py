@@ -15,14 +15,18 @@ from memory import Array, InvalidArgumentError, PipelineError, TensorInfo
 from memory.tensor_info import FREE
 from pipeline.graph.program import Program
 from pipeline.runtime.debugging import Callback, Tap
+from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.explanation import explain
 from pipeline.runtime.job import Arrays
 from pipeline.runtime.limits import MemoryNeed, count_weights
+from pipeline.runtime.nesting import as_node
 from pipeline.runtime.passage import Passage
 from pipeline.runtime.signature import AliasedOutputs, Inputs, Signature
 from pipeline.runtime.stages import Settings, Stage, Stages
 from pipeline.runtime.state import State, tensors_of
 from pipeline.runtime.timing import Timing
+from workloads.nodes import Tensor
+from workloads.workload import Workload
 
 if TYPE_CHECKING:
     from pipeline.stream.preprocessing import Preprocessor
@@ -78,11 +82,15 @@ class Model:
         state: State | None = None,
         priority: Priority = "normal",
         timing: Timing | None = None,
+        out: Any = None,
     ) -> Arrays:
-        """Runs on this thread, helped by the pool. `inputs` is one array, or arrays by name."""
+        """Runs on this thread, helped by the pool. `inputs` is one array, or arrays by name.
+
+        So is `out`, which holds arrays of the caller's to write some or all of the outputs into.
+        """
         stages = self._stages or _closed()
         # Most runs are shaped like the one before, which native code checks at next to no cost.
-        if (recent := stages.recent) and priority == "normal" and timing is None:
+        if (recent := stages.recent) and priority == "normal" and timing is None and out is None:
             stage, fresh = recent
             given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
             if len(given) == self._input_count:
@@ -93,11 +101,11 @@ class Model:
                     is_plain = self._is_plain and not state
                     return results if is_plain else self._outputs(results, state, before)
 
-        run, before = self._begin(stages, inputs, state, priority, timing)
+        run, before = self._begin(stages, inputs, state, priority, timing, out)
         while run.entry:
             stage = run.find() or run.prepare()
             run.advance(stage, run.run_here(stage))
-        return self._outputs(run.values, state, before)
+        return self._outputs(run.values, state, before, run.destinations)
 
     async def run(
         self,
@@ -106,14 +114,15 @@ class Model:
         state: State | None = None,
         priority: Priority = "normal",
         timing: Timing | None = None,
+        out: Any = None,
     ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
         awaiting = _awaiting()
-        run, before = self._begin(self._stages or _closed(), inputs, state, priority, timing)
+        run, before = self._begin(self._stages or _closed(), inputs, state, priority, timing, out)
         while run.entry:
             stage = run.find() or await awaiting.off_loop(run.prepare)
             run.advance(stage, await awaiting.run_stage(stage, run))
-        return self._outputs(run.values, state, before)
+        return self._outputs(run.values, state, before, run.destinations)
 
     def stream(
         self,
@@ -159,6 +168,7 @@ class Model:
         state: State | None,
         priority: Priority,
         timing: Timing | None,
+        out: Any,
     ) -> tuple[Passage, Arrays | None]:
         """The run, and what its state holds now."""
         if priority not in _PATIENCE:
@@ -168,14 +178,25 @@ class Model:
         given = self._signature.accept(inputs)
         fresh, before = self._fresh(given), None if state is None else tensors_of(state, self)
         values = given | (before or fresh)
-        return Passage(stages, values, fresh, _PATIENCE[priority], timing), before
+        run = Passage(stages, values, fresh, _PATIENCE[priority], timing)
+        if out is not None:
+            run.destinations = Destinations(out, self.outputs, self._program.output_aliases)
+        return run, before
 
     def _fresh(self, inputs: Mapping[str, Array]) -> Arrays:
         return {name: each.fresh(inputs) for name, each in self._program.variables.items()}
 
-    def _outputs(self, results: Arrays, state: State | None, before: Arrays | None) -> Arrays:
+    def _outputs(
+        self,
+        results: Arrays,
+        state: State | None,
+        before: Arrays | None,
+        destinations: Destinations | None = None,
+    ) -> Arrays:
         """The caller's part of a run's results. The rest goes into its state."""
         program = self._program
+        if destinations:
+            destinations.deliver(results)
         if state:
             # An update that is an output too is the caller's to change.
             after = {
@@ -208,6 +229,23 @@ class Model:
     def memory_needs(self) -> list[MemoryNeed]:
         """For each plan prepared so far, its input shapes and what one run of it takes."""
         return [stage.need for stage in (self._stages or _closed()).prepared()]
+
+    def workloads(self) -> list[Workload]:
+        """Those of every plan prepared so far, in the order of `explain`."""
+        stages = (self._stages or _closed()).prepared()
+        return [workload for stage in stages for workload in stage.plan.workloads.values()]
+
+    def as_node(self, inputs: Tensor | Mapping[str, Any]) -> dict[str, Tensor]:
+        """Adds the model to a graph as one node, taking and giving tensors as `run` does arrays."""
+        return as_node(
+            inputs, self._signature, self._outputs_for, functools.partial(Model.run_sync, self)
+        )
+
+    def _outputs_for(self, shapes: Mapping[str, Sequence[int]]) -> Mapping[str, TensorInfo]:
+        if not (stage := self._first_stage(shapes)):
+            return self.outputs
+        declared = self._program.outputs.items()
+        return {name: _inferred(stage, name, info, is_static=True) for name, info in declared}
 
     def _first_stage(self, shapes: Mapping[str, Sequence[int]]) -> Stage | None:
         infos = self._signature.with_shapes(shapes)

@@ -2,6 +2,7 @@
 
 from time import monotonic, monotonic_ns
 
+from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.stages import Entry, Stage, Stages
 from pipeline.runtime.timing import Timing
@@ -9,12 +10,24 @@ from workloads.errors import ExecutionError
 
 
 class Passage:
-    __slots__ = ("_fresh", "_stages", "entry", "patience", "timing", "values")
+    __slots__ = (
+        "_fresh",
+        "_stages",
+        "destinations",
+        "entry",
+        "out",
+        "patience",
+        "timing",
+        "values",
+    )
 
     def __init__(
         self, stages: Stages, values: Arrays, fresh: Arrays, patience: int, timing: Timing | None
     ) -> None:
         self.timing = timing
+        self.destinations: Destinations | None = None
+        self.out: Arrays | None = None
+        """The caller's arrays that the stage last found can write in place."""
         self._stages, self._fresh, self.patience = stages, fresh, patience
         self.entry: Entry | None = stages.first
         self.values = values
@@ -22,27 +35,33 @@ class Passage:
 
     def find(self) -> Stage | None:
         assert self.entry
-        return self._stages.find(self.entry, self.values)
+        stage = self._stages.find(self.entry, self.values)
+        if self.destinations and stage:
+            self.out = self.destinations.written_by(stage, self.values)
+        return stage
 
     def prepare(self) -> Stage:
         assert self.entry
         began, stage = monotonic(), self._stages.prepare(self.entry, self.values)
         if self.timing:
             self.timing.planning += monotonic() - began
+        if self.destinations:
+            self.out = self.destinations.written_by(stage, self.values)
         return stage
 
     def run_here(self, stage: Stage) -> Arrays | None:
         """As `Stage.run_here`, keeping time."""
-        asked, job = monotonic_ns(), stage.sync_jobs.acquire(self.patience)
+        jobs = stage.sync_jobs
+        asked, job = monotonic_ns(), jobs.acquire(self.patience)
         try:
             return self.run_in(job, asked)
         finally:
-            stage.sync_jobs.release(job)
+            jobs.release(job)
 
     def run_in(self, job: Job, asked: int) -> Arrays | None:
         if not self.timing:
-            return job.run_here(self.values, self.patience)
-        started, results = monotonic_ns(), job.run_here(self.values, self.patience)
+            return job.run_here(self.values, self.patience, self.out)
+        started, results = monotonic_ns(), job.run_here(self.values, self.patience, self.out)
         self.timing.add(asked, started, monotonic_ns())
         return results
 

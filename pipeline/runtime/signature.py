@@ -18,18 +18,22 @@ class Signature:
 
     def accept(self, given: Any) -> dict[str, Array]:
         """The inputs by name and in order, as dense arrays of the right shape and type."""
+        named = self.complete(given)
+        return {name: conform(name, info, named[name]) for name, info in self.inputs.items()}
+
+    def complete(self, given: Any) -> Mapping[str, Any]:
+        """A value for each input, by name."""
         if type(given) is np.ndarray or not isinstance(given, Mapping):
             if not self._only:
                 wanted = f"a dict with the inputs {list(self.inputs)}"
                 raise InvalidArgumentError(f"expected {wanted}, got {type(given).__name__}")
-            name, info = self._only
-            return {name: conform(name, info, given)}
+            return {self._only[0]: given}
         if given.keys() != self.inputs.keys():
             given = self.by_name(given)
             if missing := [name for name in self.inputs if name not in given]:
                 found = f"expected {list(self.inputs)}, got {list(given)}"
                 raise InvalidArgumentError(f"input {missing[0]!r} is missing: {found}")
-        return {name: conform(name, info, given[name]) for name, info in self.inputs.items()}
+        return given  # type: ignore[no-any-return]
 
     def by_name(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """With any aliases replaced by the names that they stand for."""
@@ -73,9 +77,28 @@ def conform(name: str, info: TensorInfo, value: Any) -> Array:
     return value if flags.c_contiguous and flags.aligned else value.copy()  # type: ignore[no-any-return]
 
 
+def borrowed(value: Any, info: TensorInfo) -> Array | None:
+    """An array on a DLPack or buffer-protocol object's memory. Bare bytes are read as `info`."""
+    if isinstance(value, np.ndarray | np.generic):
+        return None
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise InvalidArgumentError(f"its memory cannot be shared: {error}") from None
+    try:
+        array = np.asarray(memoryview(value))
+    except TypeError:
+        return None
+    is_bare = array.dtype == np.uint8 and array.ndim == 1 and array.flags.c_contiguous
+    if is_bare and info.is_static and array.size == info.nbytes:
+        return array.view(info.dtype).reshape(info.shape)
+    return array
+
+
 def _as_array(name: str, info: TensorInfo, value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asarray(value) if (shared := borrowed(value, info)) is None else shared
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"input {name!r}: expected {info}, but {error}") from None
     is_plain = type(value) in (bool, int, float, list, tuple) and array.dtype.kind in "biuf"

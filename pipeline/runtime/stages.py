@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from memory.waiting import Admission
 from pipeline.graph.passes import simplify
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Segment, ValuesNeededError, extent_name, specialise
-from pipeline.runtime.assignment import assign_and_fuse
+from pipeline.runtime.assignment import Fallbacks, assign_and_fuse
 from pipeline.runtime.debugging import Tap, debug_nodes, tapped_tensors
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.limits import admit, need_of
@@ -60,9 +61,28 @@ class Stage:
     def __init__(self, segment: Segment, plan: Plan, admission: Admission) -> None:
         admit(plan)
         self.plan, self.need = plan, need_of(plan)
+        self._as_planned, self._admission = plan, admission
         self.following = Entry(segment.rest) if segment.rest else None
         self.bounded = {name: bounded.axis for name, bounded in segment.bounded.items()}
         self.has_async_nodes = any(workload.is_async for workload in plan.workloads.values())
+        self._make_pools()
+        alive = weakref.ref(self)  # a cycle would keep the arenas after `close`
+
+        def reschedule() -> None:
+            if stage := alive():
+                stage._reschedule()
+
+        for workload in plan.workloads.values():
+            workload.on_callback_change = reschedule
+
+    def _reschedule(self) -> None:
+        """Runs in flight keep the jobs that they have."""
+        if (plan := self._as_planned.rescheduled()) is not self.plan:
+            self.plan = plan
+            self._make_pools()
+
+    def _make_pools(self) -> None:
+        plan, admission = self.plan, self._admission
         # Enough for every core, and for small models enough to queue a batch of requests.
         limit = max(pool_size() + 1, min(_MOST_ARENAS, _ARENA_BUDGET // (plan.arena_bytes + 1)))
         # Apart, so that `run_sync` on a loop's thread never waits for that loop.
@@ -160,7 +180,8 @@ class Stages:
     def _plan(self, program: Program, segment: Segment) -> Plan:
         backends = list(self._settings.factories)
         tapped = tapped_tensors(segment, self.taps)
-        main = assign_and_fuse(simplify(Network(segment.outputs, tapped)), backends)
+        fallbacks: Fallbacks = {}
+        main = assign_and_fuse(simplify(Network(segment.outputs, tapped)), backends, fallbacks)
         side = Network(main.taps, settled=frozenset(main.nodes))
         taps = debug_nodes(self.taps, program, segment, side, assign_and_fuse(side, backends))
         settings = self._settings
@@ -171,6 +192,7 @@ class Stages:
             settings.factories,
             settings.threads,
             settings.progress,
+            fallbacks,
         )
 
 

@@ -9,6 +9,7 @@ from workloads.cpu.backend import CpuBackend
 from workloads.cpu.cores import cgroup_quota
 from workloads.layers import Elementwise, Softmax
 from workloads.reference.backend import ReferenceBackend
+from workloads.type_rules import AllAlike
 from workloads.workload import QueueDescriptor, TypedWorkload
 
 
@@ -36,7 +37,7 @@ def test_an_invalid_descriptor_cannot_be_made(inputs, outputs, message):
 
 def test_a_typed_workload_takes_only_its_types():
     class Typed(TypedWorkload):
-        data_types = (FLOAT32, INT32)
+        type_rule = AllAlike(FLOAT32, INT32)
 
         def execute(self, memory):
             raise AssertionError

@@ -9,6 +9,9 @@ from memory import InvalidArgumentError, TensorInfo
 class Layer(ABC):
     """Frozen parameters that validate themselves and infer their outputs."""
 
+    is_always_shared = False
+    """Whether `output_offset` holds even where a back end has no sub-tensors."""
+
     @property
     def kind(self) -> str:
         return type(self).__name__

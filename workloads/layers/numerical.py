@@ -42,3 +42,6 @@ class Reinterpret(Layer):
         (x,) = expect(inputs, 1)
         require(x.dtype.itemsize == self.dtype.itemsize, f"cannot read {x} as {self.dtype}")
         return [TensorInfo(x.shape, self.dtype)]
+
+    def output_offset(self, inputs: Sequence[TensorInfo]) -> int:
+        return 0

@@ -27,6 +27,7 @@ class ReferenceFactory(WorkloadFactory):
 
 class ReferenceBackend(Backend):
     id = "reference"
+    description = "every layer in plain NumPy"
 
     def why_unsupported(self, layer: Layer, info: WorkloadInfo) -> str | None:
         return None if type(layer) in DEFINITIONS else "it has no NumPy definition"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import ModelError
+from pipeline.formats.handlers import Handlers
 from pipeline.formats.onnx.bodies import Body, Site, Step
 from pipeline.formats.onnx.messages import (
     AttributeProto,
@@ -37,13 +38,15 @@ from workloads.nodes import Origin, Tensor
 _NODES_LISTED = 3
 
 
-def read_onnx(source: bytes | ModelProto, file: Path | None = None) -> Program:
+def read_onnx(
+    source: bytes | ModelProto, file: Path | None = None, handlers: Handlers | None = None
+) -> Program:
     """The program of an ONNX model, read from `file` if it has external data."""
     model, weights = parse(source) if isinstance(source, bytes) else (source, [])
     if not model.graph.output:
         raise ModelError("expected a TFLite model, or an ONNX one whose graph has outputs")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
-    reader = Reader(opset_versions(model.opset_import), file, functions)
+    reader = Reader(opset_versions(model.opset_import), file, functions, handlers or {})
     body = reader.graph(model.graph, weights)
     reader.raise_unsupported()
 
@@ -70,6 +73,7 @@ class Reader:
     opsets: Mapping[str, int]
     file: Path | None = None
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
+    handlers: Handlers = field(default_factory=dict)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the call that is being expanded."""
     callers: tuple[FunctionProto, ...] = ()
@@ -128,6 +132,9 @@ class Reader:
             raise ModelError("expected names in UTF-8")
         step = functools.partial(Step, origin, inputs, outputs)
         attributes = list(self._resolved(node.attribute))
+        if handler := self.handlers.get(f"{domain}.{kind}") or self.handlers.get(kind):
+            given = functools.partial(handler, **self._values(attributes))
+            return step(Operator(domain, kind, 1, lambda *tensors: given(*tensors)), {})
         if function := self.functions.get((domain, kind, node.overload)):
             if any(function is caller for caller in self.callers):
                 raise ModelError(f"the function {kind!r} calls itself")

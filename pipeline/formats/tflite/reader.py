@@ -1,6 +1,7 @@
 """From the bytes of a .tflite file to a `Program`."""
 
 from pipeline.errors import ModelError
+from pipeline.formats.handlers import Handlers
 from pipeline.formats.tflite.file import File
 from pipeline.formats.tflite.metadata import read_metadata
 from pipeline.formats.tflite.translation import Model, Translation
@@ -10,12 +11,12 @@ from workloads.errors import UnsupportedError
 _NODES_LISTED = 3
 
 
-def read_tflite(data: bytes) -> Program:
+def read_tflite(data: bytes, handlers: Handlers | None = None) -> Program:
     """The model's first subgraph. Its constants are views of `data`."""
     file = File(data)
     if not file.main.outputs:
         raise ModelError("the TFLite file names no outputs")
-    model = Model(file)
+    model = Model(file, handlers or {})
     main = Translation(model, file.main, {name: name for name in model.initial})
     for end in (*file.main.inputs, *file.main.outputs):
         if end.obstacle or end.type_name in ("complex64", "resource"):

@@ -10,12 +10,14 @@ from functools import partial
 
 from memory import Array, PipelineError, TensorInfo
 from pipeline.errors import ModelError
+from pipeline.formats.handlers import Handlers
 from pipeline.formats.tflite import quantised
 from pipeline.formats.tflite.control import Body, Caller, passing_on
+from pipeline.formats.tflite.custom import HandledOperator
 from pipeline.formats.tflite.file import File, Step, Subgraph
 from pipeline.formats.tflite.operators import COMPUTING
 from pipeline.formats.tflite.registry import Call, Operator, Sees
-from pipeline.formats.tflite.schema import entry
+from pipeline.formats.tflite.schema import BUILTINS, entry
 from pipeline.formats.tflite.tensors import Declared
 from pipeline.graph.program import Built, Operation, Program
 from pipeline.graph.specialise import specialise
@@ -29,8 +31,13 @@ _MOST_NESTING = 32
 class Model:
     """What the translations of a file's subgraphs share."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, handlers: Handlers) -> None:
         self.file = file
+        self.operators = COMPUTING | {
+            name: HandledOperator.of(name, handler)
+            for name, handler in handlers.items()
+            if name not in BUILTINS
+        }
         self.initial: dict[str, Array] = {
             tensor.name: tensor.value
             for subgraph in file.subgraphs
@@ -74,7 +81,7 @@ class Translation:
     def _add(self, step: Step) -> None:
         # Names come from the file, so one that could disturb a terminal is quoted.
         kind = step.kind if step.kind.isprintable() else repr(step.kind)
-        if step.kind not in COMPUTING and step.kind not in STRUCTURAL:
+        if step.kind not in self.model.operators and step.kind not in STRUCTURAL:
             raise UnsupportedError(f"operator {kind}")
         if obstacle := next((tensor.obstacle for tensor in step.tensors if tensor.obstacle), ""):
             raise UnsupportedError(f"{kind} with {obstacle}")
@@ -88,7 +95,7 @@ class Translation:
         return self.state[variable]
 
     def _compute(self, step: Step) -> None:
-        operator = COMPUTING[step.kind]
+        operator = self.model.operators[step.kind]
         operator.require_inputs([tensor is not None for tensor in step.inputs])
         updated = [entry(step.inputs, index, "input") for index in operator.state]
         if not step.outputs or not all(tensor and tensor.is_variable for tensor in updated):

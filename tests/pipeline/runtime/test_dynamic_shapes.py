@@ -68,7 +68,7 @@ def test_plans_share_their_packed_weights_and_keep_no_other_copy():
     weights = np.random.default_rng(0).integers(-3, 3, (512, 512)).astype(np.float16)
     proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     model = pipeline.load(proto, backends=["cpu"], shapes={"x": (48, 512)})
-    (factory,) = model._settings.factories.values()
+    factory, _ = model._settings.factories.values()
     room = factory._constants._used
     tracemalloc.start()
     for rows in (96, 144, 192):

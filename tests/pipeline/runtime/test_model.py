@@ -188,7 +188,8 @@ def test_a_closed_model_frees_its_arenas_and_says_so():
 
 def test_explain_lists_each_node_with_its_back_end_and_memory():
     model = model_of(lambda x: probe(ops.exp(x).named("a\x1b[2Jb")), (256,))
-    _, first, second, _, summary = model.explain().splitlines()
+    _, first, second, _, fallback, summary = model.explain().splitlines()
+    assert fallback == r"probe left 'a\x1b[2Jb' to reference: it runs only probes"
     assert first.split() == ["'a\\x1b[2Jb'", "reference", "exp", "numpy", "float32[256]", "arena+0"]
     assert second.split()[:3] == ["y", "probe", "Probe"] and second.endswith("output")
     assert "2 workloads" in summary and "arena is 1.0 KiB" in summary

@@ -1,11 +1,9 @@
 """Non-maximum suppression, and the post-processing of SSD detectors."""
 
-from typing import Any
-
 import numpy as np
 
 from memory.dtypes import FLOAT32
-from pipeline.errors import ModelError
+from pipeline.formats.tflite.custom import flexbuffer
 from pipeline.formats.tflite.operators.constants import integer
 from pipeline.formats.tflite.quantised import real
 from pipeline.formats.tflite.registry import Call, Sees, operator
@@ -43,16 +41,7 @@ def suppression(
     return indices, count
 
 
-def _flexbuffer(data: bytes) -> dict[str, Any]:
-    from flatbuffers import flexbuffers
-
-    try:
-        return dict(flexbuffers.Loads(data))
-    except Exception as error:  # the reader checks nothing, so damage may surface as any error
-        raise ModelError("its options are not a FlexBuffer map") from error
-
-
-@operator("TFLite_Detection_PostProcess", sees=Sees.STORED, parse=_flexbuffer)
+@operator("TFLite_Detection_PostProcess", sees=Sees.STORED, parse=flexbuffer)
 def detection_post_process(
     encodings: Tensor,
     scores: Tensor,

@@ -1,0 +1,37 @@
+"""Custom operators, whose options are bytes of their own."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.errors import ModelError
+from pipeline.formats.tflite.flatbuffer import Table
+from pipeline.formats.tflite.registry import Operator
+from workloads.nodes import Tensor
+
+
+def flexbuffer(data: bytes) -> dict[str, Any]:
+    from flatbuffers import flexbuffers
+
+    try:
+        return dict(flexbuffers.Loads(data))
+    except Exception as error:  # the reader checks nothing, so damage may surface as any error
+        raise ModelError("its options are not a FlexBuffer map") from error
+
+
+class HandledOperator(Operator):
+    """One that the user has given a function for."""
+
+    @classmethod
+    def of(cls, name: str, handler: Callable[..., Any]) -> Operator:
+        def function(*inputs: Tensor | None, options: dict[str, Any]) -> Any:
+            return handler(*inputs, **options)
+
+        return cls(name, function)
+
+    def read_options(self, operator: Table) -> dict[str, Any]:
+        """The entries of a FlexBuffer map, or any other bytes as `options`."""
+        data = operator.array(5).tobytes()
+        with contextlib.suppress(ModelError):
+            return {"options": flexbuffer(data) if data else {}}
+        return {"options": {"options": data}}

@@ -1,0 +1,1 @@
+"""Workloads made of a user's function: NumPy, `async def` or numba."""
