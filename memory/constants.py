@@ -9,7 +9,7 @@ import numpy as np
 
 from memory.allocation import ALIGNMENT, HUGE_PAGE, address_of, allocate, resident_bytes, round_up
 from memory.ceiling import ceiling
-from memory.dtypes import Array
+from memory.dtypes import Array, DataType
 from memory.handles import TensorHandle
 
 _FIRST_SLAB = 1 << 17
@@ -19,7 +19,9 @@ _SAMPLE_BYTES = 256
 class ConstantStore:
     """Lays arrays end to end in the order that they are read, and keeps one copy of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, weight_type: DataType | None = None) -> None:
+        self.weight_type = weight_type
+        """What float32 weights are to be rounded to, if anything."""
         self._lock = threading.Lock()
         # Weakly, so that the slab being filled goes with the last plan that reads it.
         self._block: Callable[[], Array | None] = lambda: None

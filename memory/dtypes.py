@@ -1,5 +1,6 @@
 """Element types. They are NumPy's own, so `np.zeros(info.shape, info.dtype)` works."""
 
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,10 +19,14 @@ INT32: DataType = np.dtype(np.int32)
 INT64: DataType = np.dtype(np.int64)
 FLOAT32: DataType = np.dtype(np.float32)
 FLOAT64: DataType = np.dtype(np.float64)
+HALVES = ("float16", "bfloat16")
+"""By name, since NumPy learns of the second only from `ml_dtypes`, which is slow to import."""
 
 
 def data_type(spelling: DTypeLike) -> DataType:
     """The element type that `spelling` names: bool, an integer, a float or an `ml_dtypes` type."""
+    if isinstance(spelling, str) and spelling == "bfloat16":
+        importlib.import_module("ml_dtypes")
     try:
         dtype = np.dtype(spelling)
     except TypeError as error:

@@ -7,9 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from memory import InvalidArgumentError, TensorInfo
+from memory import InvalidArgumentError, TensorInfo, data_type
+from memory.dtypes import HALVES
 from memory.tensor_info import FREE
 from memory.waiting import Admission
 from pipeline.formats import Source, read, snapshot
@@ -36,6 +37,7 @@ def load(
     state: Mapping[str, str] | None = None,
     image: "ImageInput | None" = None,
     max_queue: int | None = None,
+    weights: DTypeLike | None = None,
     operators: Handlers | None = None,
     progress: Progress | None = None,
 ) -> Model:
@@ -49,6 +51,7 @@ def load(
     state: {input: output} pairs, where the output is that input's value in the next run.
     image: how frames of any size and pixel format become the input.
     max_queue: the most runs that may wait for an arena. One more raises `OverloadedError`.
+    weights: "float16" or "bfloat16", to keep float weights in half the memory. Sums stay float32.
     operators: by name, builder functions for the file's custom operators.
     progress: called as `progress(done, total)` while kernels compile.
     """
@@ -61,7 +64,12 @@ def load(
         if value is not None and not isinstance(value, Mapping):
             found = type(value).__name__
             raise InvalidArgumentError(f"{option}: expected a dict by input name, got {found}")
-    factories = {backend: backend.create_factory() for backend in backends_from(backends)}
+    chosen = backends_from(backends)
+    if weights is not None:
+        if data_type(weights).name not in HALVES:
+            raise InvalidArgumentError(f"weights: expected one of {HALVES}, got {weights!r}")
+        chosen = [backend.with_weights_in(data_type(weights)) for backend in chosen]
+    factories = {backend: backend.create_factory() for backend in chosen}
     source = snapshot(source)
     program = _with_constants(read(source, operators), constants or {})
     shapes = Signature(program.inputs, program.input_aliases).by_name(shapes or {})
@@ -90,6 +98,7 @@ class _Options(TypedDict, total=False):
     state: Mapping[str, str] | None
     image: "ImageInput | None"
     max_queue: int | None
+    weights: DTypeLike | None
     operators: Handlers | None
     progress: Progress | None
 

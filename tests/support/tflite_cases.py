@@ -115,8 +115,7 @@ class Cases:
             yield "reference", range(4, 12), pytest.mark.slow
             if f"{kind}-{dtype}" in quick.split():
                 yield "cpu", range(2, 3), ()
-            if dtype != "float16":  # `cpu` has no kernels for such activations
-                yield "cpu", range(2), pytest.mark.slow
+            yield "cpu", range(2), pytest.mark.slow
 
         parameters = [
             pytest.param(

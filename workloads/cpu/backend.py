@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from memory.constants import ConstantStore
-from memory.dtypes import FLOAT32
+from memory.dtypes import DataType
 from workloads.backend import Backend, Progress, WorkloadFactory
 from workloads.cpu.compiler import linker
 from workloads.cpu.fusion import fuse
+from workloads.cpu.fusion.restating import why_unsupported
 from workloads.cpu.kernels.kernel import Call
-from workloads.cpu.lowering import LOWERINGS
-from workloads.cpu.lowering.registry import lower, why_not_numbers
+from workloads.cpu.lowering.registry import lower
 from workloads.cpu.lowering.site import Port, Site
 from workloads.cpu.simd.targets import Target, chosen_target
-from workloads.layers import Layer, Pointwise, Quantize, Requantize, Switch
+from workloads.layers import Layer
 from workloads.rewrite import Network
 from workloads.workload import NativeCall, NativeWorkload, QueueDescriptor, Workload, WorkloadInfo
 
@@ -39,9 +39,9 @@ class CpuWorkload(NativeWorkload):
 
 
 class CpuFactory(WorkloadFactory):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, weights: DataType | None = None) -> None:
         self._target = target
-        self._constants = ConstantStore()
+        self._constants = ConstantStore(weights)
 
     def create_workload(self, descriptor: QueueDescriptor) -> Workload:
         inputs, outputs = (
@@ -59,24 +59,19 @@ class CpuFactory(WorkloadFactory):
 
 class CpuBackend(Backend):
     id = "cpu"
+    description = "SIMD kernels, compiled for this CPU"
 
-    def __init__(self, target: Target | None = None) -> None:
-        self.target = target or chosen_target()
+    def __init__(self, target: Target | None = None, weights: DataType | None = None) -> None:
+        self.target, self._weights = target or chosen_target(), weights
 
     def why_unsupported(self, layer: Layer, info: WorkloadInfo) -> str | None:
-        if isinstance(layer, Switch):
-            return None  # it moves nothing
-        if isinstance(layer, Quantize | Requantize) and (
-            info.inputs[1].dtype != FLOAT32 or info.outputs[0].dtype.itemsize > 2
-        ):
-            return "it quantises only float32, to 8 or 16 bits"
-        if isinstance(layer, Pointwise):
-            return why_not_numbers(layer, info)
-        lowering = LOWERINGS.get(type(layer))
-        return lowering.why_not(layer, info) if lowering else "it has no kernel for this layer"
+        return why_unsupported(layer, info)
+
+    def with_weights_in(self, dtype: DataType) -> Backend:
+        return CpuBackend(self.target, dtype)
 
     def optimise(self, network: Network) -> Network:
-        return fuse(network, self.id, self.target)
+        return fuse(network, self.id, self.target, may_grow_weights=self._weights is None)
 
     def create_factory(self) -> WorkloadFactory:
-        return CpuFactory(self.target)
+        return CpuFactory(self.target, self._weights)

@@ -9,17 +9,22 @@ from workloads.cpu.fusion.grouping import group
 from workloads.cpu.fusion.joins import join
 from workloads.cpu.fusion.legalise import legalise, own_conversions
 from workloads.cpu.fusion.lines import across_short_lines
+from workloads.cpu.fusion.restating import restate
 from workloads.cpu.fusion.tables import tabulate
 from workloads.cpu.fusion.volumes import flatten_volumes
 from workloads.cpu.fusion.winograd import use_winograd
 from workloads.cpu.simd import Target
-from workloads.rewrite import Network, rewrite
+from workloads.rewrite import Network, Rule, rewrite
 
 
-def fuse(network: Network, backend: str, target: Target) -> Network:
+def fuse(
+    network: Network, backend: str, target: Target, *, may_grow_weights: bool = True
+) -> Network:
+    network = restate(network, backend)
     for rule in (flatten_volumes, partial(tabulate, target)):
         network = rewrite(network, rule, backend)
     network = regroup_channels(carry(network, backend, target), backend)
-    for rule in (legalise, across_short_lines, partial(use_winograd, target), own_conversions):
-        network = rewrite(network, rule, backend)
+    winograd: list[Rule] = [partial(use_winograd, target)] if may_grow_weights else []
+    for each in (legalise, across_short_lines, *winograd, own_conversions):
+        network = rewrite(network, each, backend)
     return rewrite(chain(group(network, backend), backend), join, backend)

@@ -20,6 +20,7 @@ from workloads.cpu.kernels.epilogue import (
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.kernels.windows import Image, pixel, row_start
 from workloads.cpu.simd import Block, Pointer, Vector, native, splat, unrolled, vector_lanes
+from workloads.cpu.simd.halves import CONVERSIONS
 from workloads.cpu.simd.integers import dot
 from workloads.cpu.simd.values import listed
 from workloads.layers import Window
@@ -79,12 +80,17 @@ class TileKernel(Kernel):
     unroll: int
     """Steps of depth in one pass of the innermost loop. It must be 1 unless `depth` is fixed."""
     is_edge: bool = False
+    half: str = ""
+    """The 16-bit float type whose bits the weights are, if any."""
 
     @property
     def label(self) -> str:
         name = "matmul" if self.window.is_pointwise else "convolution"
         folding = f"/{self.fold}" * (self.fold > 1)
-        return f"{name} {self.rows}×{self.vectors}{folding} {self.total}"
+        return (
+            f"{name} {self.rows}×{self.vectors}{folding} {self.total}"
+            + f", {self.half} weights" * bool(self.half)
+        )
 
     @property
     def edge(self) -> "TileKernel":
@@ -239,6 +245,8 @@ class TileKernel(Kernel):
         ]
         if args.image.pixels.data.dtype == INT16:
             panel = [weights.astype(INT16) for weights in panel]
+        if self.half:
+            panel = list(map(CONVERSIONS[f"from_{self.half}"], panel))
         rows = []
         for totals, source in zip(tile, pixels, strict=True):
             x = self.broadcast(source + k * stride)

@@ -9,6 +9,7 @@ from memory.dtypes import FLOAT32, INT32, INT64, DataType
 from workloads.cpu.simd import Vector, fma, join, select, splat
 from workloads.cpu.simd import transcendental as real
 from workloads.cpu.simd.emitter import emit, mangled
+from workloads.cpu.simd.halves import CONVERSIONS
 from workloads.cpu.simd.integers import look_up, nearest_integer, rint
 from workloads.cpu.simd.values import alike
 
@@ -133,6 +134,7 @@ OPERATORS: dict[str, Callable[..., Vector]] = {
     "right_shift": _shift(operator.rshift),
     "where": select,
     "dequantize": _dequantize,
+    **CONVERSIONS,
     # What fusion puts in place of the above, where it knows more about the operands.
     "multiply_add": fma,
     "at_least": Vector.at_least,

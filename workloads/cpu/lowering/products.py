@@ -1,11 +1,13 @@
 """Any sum of products as a call of the tile kernel: its tile, weights and order of work."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from memory import Array, Shape
 from memory.allocation import ALIGNMENT
-from memory.dtypes import INT8, INT16, UINT8, DataType
+from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
 from workloads.cpu.kernels.convolution import ConvolutionArguments, TileKernel
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.kernel import Call
@@ -102,6 +104,9 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
     stored = (weights - offset if offset else weights).astype(
         INT8 if x == UINT8 or stays_narrow else x, copy=False
     )
+    half = site.constants.weight_type if x == FLOAT32 else None
+    if half is not None and (bits := _as_half(stored, half)) is not None:
+        stored = bits
     filters = stored.reshape(product.groups, product.filters, -1, product.depth)
     step = product.group * tile.fold
     packed = packing.pack_panels(filters, step, lanes // tile.fold, tile.vectors)
@@ -119,7 +124,18 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
     panel = lanes * tile.vectors
     bias_operand = by_group(biases, panel)
     weight_operand = by_group(packed, panel * product.steps * product.group // tile.fold)
-    return call(site, product, tile, weight_operand, bias_operand, packed[0].nbytes, offset)
+    made = call(site, product, tile, weight_operand, bias_operand, packed[0].nbytes, offset)
+    if half is None or stored.dtype == x:
+        return made
+    assert isinstance(made.kernel, TileKernel)
+    return replace(made, kernel=replace(made.kernel, half=half.name))
+
+
+def _as_half(weights: Array, half: DataType) -> Array | None:
+    """Their bits in a 16-bit float type, unless some lie beyond its range."""
+    with np.errstate(over="ignore"):
+        rounded = weights.astype(half)
+    return rounded.view(np.uint16) if np.isfinite(rounded).all() else None
 
 
 def call(
