@@ -108,6 +108,7 @@ DEFINITIONS = {
     "neon.sdot": lambda t, x, w: read(t, INT32) + group_sums(read(x, INT8), read(w, INT8), 4),
     "pmadd": lambda a, b: group_sums(read(a, INT16), read(b, INT16), 2),
     "packssdw": pack(INT32, INT16),
+    "packusdw": pack(INT32, np.dtype(np.uint16)),
     "packsswb": pack(INT16, INT8),
     "packuswb": pack(INT16, UINT8),
     "ps2dq": convert,

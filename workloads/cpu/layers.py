@@ -39,7 +39,7 @@ class Fused(Layer):
 class Recode(Pointwise):
     """Bytes in the type that carries them between kernels, or back. Nothing is lost either way.
 
-    uint8 carries int8 plus 128, and int16 carries either as it is.
+    The carrier is uint8 or int16, and holds int8 plus 128.
     """
 
     dtype: DataType

@@ -11,7 +11,8 @@ from workloads.nodes import apply, constant
 def quantised(bench, x, dtype, scale=None):
     """`x` rounded to `dtype` and back."""
     limits = np.iinfo(dtype)
-    zero = np.array(0 if limits.bits > 8 else bench.between(limits.min, limits.min + 160), dtype)
+    zero = 0 if limits.bits > 8 else limits.min + bench.pick(0, bench.between(1, 160))
+    zero = np.array(zero, dtype)
     scale = np.float32(scale or bench.random.uniform(5, 7) / 2**limits.bits)
     return ops.dequantize(ops.quantize(x, scale, zero, dtype), scale, zero)
 
@@ -83,12 +84,19 @@ def test_a_network_of_most_kinds_of_layer(bench, dtype):
     bench.check(stored(added), stored(enlarged), ops.arg_reduce("max", stored(enlarged)))
 
 
+@pytest.mark.parametrize(("size", "depth"), [(1, 64), (1, 100), (3, 24)])
+def test_large_convolution(bench, size, depth):
+    x = quantised_input(bench, (1, 7, 9, depth), "int8")
+    y = quantised_conv(bench, x, bench.pick(40, 2000), size, per_channel=size == 1)
+    bench.check(stored(quantised(bench, y, "int8")))
+
+
 @pytest.mark.parametrize("weight", [127, -128])
 @pytest.mark.parametrize("pixels", [1, 80])
 def test_the_largest_products_do_not_saturate(bench, weight, pixels):
     depth = 20_000
     x = bench.given(np.full((pixels, depth), 255, np.uint8))
-    weights, bias = constant(np.full((19, depth), weight, np.int8)), constant(np.zeros(19, "int32"))
+    weights, bias = constant(np.full((35, depth), weight, np.int8)), constant(np.zeros(35, "int32"))
     bench.check(apply(Convolution(), x, weights, bias))
     assert (bench.results["output0"] == 255 * weight * depth).all()
 

@@ -57,15 +57,17 @@ class _Carrier:
         def is_carried(tensor: Tensor) -> bool:
             return bool(site.producer(tensor, Recode))
 
-        def carried(tensor: Tensor) -> Tensor:
+        def carried(tensor: Tensor, dtype: DataType = self.dtype) -> Tensor:
             if tensor.is_constant:
-                return constant((tensor.value.astype(INT16) + self._offset).astype(self.dtype))
-            return tensor.sources[0] if is_carried(tensor) else apply(Recode(self.dtype), tensor)
+                return constant((tensor.value.astype(INT16) + _offset(tensor)).astype(dtype))
+            if is_carried(tensor) and dtype == self.dtype:
+                return tensor.sources[0]
+            return tensor if tensor.dtype == dtype else apply(Recode(dtype), tensor)
 
         if self._applies(x):
             if isinstance(layer, Convolution):
-                kind = Convolution if self._offset else WidenedConvolution
-                shifted = kind(layer.window, layer.groups, layer.zero_point + self._offset)
+                kind = Convolution if self.dtype == UINT8 else WidenedConvolution
+                shifted = kind(layer.window, layer.groups, layer.zero_point + _offset(x))
                 return rebuilt(node, carried(x), *node.inputs[1:], layer=shifted)
             if isinstance(layer, Dequantize) and is_carried(x):
                 return rebuilt(node, carried(x), node.inputs[1], carried(node.inputs[2]))
@@ -75,10 +77,9 @@ class _Carrier:
         if _keeps_values(node):
             data = 1 if isinstance(layer, Gather) else len(node.inputs)
             result = rebuilt(node, *map(carried, node.inputs[:data]), *node.inputs[data:])
-        elif self._offset and isinstance(layer, Quantize | Requantize):
-            result = rebuilt(node, *node.inputs[:2], carried(node.inputs[2]))
-        elif self._offset and isinstance(layer, LookUp):
-            result = rebuilt(node, x, carried(node.inputs[1]))
+        elif isinstance(layer, Quantize | Requantize | LookUp):
+            # The zero point, or the table, sets the type.
+            result = carried(rebuilt(node, *node.inputs[:-1], carried(node.inputs[-1], UINT8)))
         elif len(node.outputs) == 1:
             result = carried(output)
         else:
@@ -88,6 +89,6 @@ class _Carrier:
     def _applies(self, tensor: Tensor) -> bool:
         return tensor.dtype in (INT8, UINT8) and tensor.dtype != self.dtype
 
-    @property
-    def _offset(self) -> int:
-        return 128 if self.dtype == UINT8 else 0
+
+def _offset(tensor: Tensor) -> int:
+    return 128 if tensor.dtype == INT8 else 0

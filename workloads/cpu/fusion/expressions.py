@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memory import is_float
-from memory.dtypes import FLOAT32, INT16, INT32, DataType
+from memory.dtypes import FLOAT32, INT16, INT32, UINT8, DataType
 from workloads.cpu.kernels.epilogue import Expression, Step
 from workloads.cpu.layers import LookUp, Recode
 from workloads.layers import Cast, Dequantize, Elementwise, Quantize, Requantize, Where
@@ -30,6 +30,12 @@ def expression_of(
         earlier = steps[index - len(inputs)] if index >= len(inputs) else None
         return earlier.operands if earlier and earlier.operator == operator else ()
 
+    def zero_point(node: Node) -> list[int]:
+        """After a ReLU it is an unsigned zero, which takes no adding."""
+        given = node.inputs[2]
+        is_zero = given.dtype == UINT8 and given.is_constant and not given.value.any()
+        return [] if is_zero else [values[given]]
+
     for node in nodes:
         dtype, operands = node.output.dtype, [values[tensor] for tensor in node.inputs]
         match node.layer:
@@ -37,23 +43,22 @@ def expression_of(
                 result = step("at_least" if name == "maximum" else "at_most", dtype, *operands)
             case Elementwise("add") if is_inexact and (pair := made_by("multiply", operands[0])):
                 result = step("multiply_add", dtype, *pair, operands[1])
-            case Recode() if dtype == INT16 and (pair := made_by("saturate", operands[0])):
+            case Recode() if _widens(node) and (pair := made_by("saturate", operands[0])):
                 result = step("saturate", dtype, *pair)
             case Dequantize() if pair := made_by("saturate", operands[0]):
                 result = step("dequantize", dtype, step("saturate", INT32, *pair), *operands[1:])
             case Recode():
-                is_flip = dtype.itemsize == node.inputs[0].dtype.itemsize
-                result = step("flip_sign" if is_flip else "cast", dtype, *operands)
+                result = step("recode", dtype, *operands)
             case Elementwise(name):
                 result = step(name, dtype, *operands)
             case Quantize():
                 is_one = node.inputs[1].is_constant and np.all(node.inputs[1].value == 1)
                 scaled = operands[0] if is_one else step("divide", FLOAT32, *operands[:2])
-                result = step("saturate", dtype, step("round", INT32, scaled), operands[2])
+                result = step("saturate", dtype, step("round", INT32, scaled), *zero_point(node))
             case Requantize():
                 scaled = step("multiply", FLOAT32, step("cast", FLOAT32, operands[0]), operands[1])
                 rounding = "round_small" if _cannot_overflow(*node.inputs[:2]) else "round"
-                result = step("saturate", dtype, step(rounding, INT32, scaled), operands[2])
+                result = step("saturate", dtype, step(rounding, INT32, scaled), *zero_point(node))
             case layer:
                 name = next(name for kind, name in _NAMES.items() if isinstance(layer, kind))
                 result = step(name, dtype, *operands)
@@ -75,6 +80,10 @@ def _needed(steps: Sequence[Step], inputs: int) -> tuple[Step, ...]:
 
 
 _NAMES = {Where: "where", Cast: "cast", Dequantize: "dequantize", LookUp: "look_up"}
+
+
+def _widens(node: Node) -> bool:
+    return (node.inputs[0].dtype, node.output.dtype) == (UINT8, INT16)
 
 
 def _is_plain_bound(bound: Tensor) -> bool:

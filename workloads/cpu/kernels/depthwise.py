@@ -1,9 +1,14 @@
 """Windows that keep channels apart: depthwise convolution and pooling."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
+from memory import Shape
 from memory.dtypes import DataType
 from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish, unravel
 from workloads.cpu.kernels.kernel import Kernel
@@ -14,6 +19,33 @@ from workloads.cpu.simd.emitter import emit
 from workloads.cpu.simd.integers import dealt_order, dot, interleave
 from workloads.layers import Window
 
+Spot: TypeAlias = tuple[int, int]
+"""A row and a column."""
+
+
+def tap_groups(size: Shape, group: int) -> list[tuple[Spot, ...]]:
+    """The taps of a window that each `dot` takes. A tap that comes again has a weight of zero.
+
+    Groups run down the columns, so that neighbouring outputs share them. Rows that are left over
+    are grouped along their length, where that takes fewer.
+    """
+
+    def cover(extent: int) -> list[list[int]]:
+        starts = (max(0, min(start, extent - group)) for start in range(0, extent, group))
+        return [[min(start + i, extent - 1) for i in range(group)] for start in starts]
+
+    (height, width), rest = size, size[0] % group
+    down = height - rest if rest * len(cover(width)) < width else height
+    return [tuple((y, x) for y in rows) for rows in cover(down) for x in range(width)] + [
+        tuple((y, x) for x in columns) for y in range(down, height) for columns in cover(width)
+    ]
+
+
+class _Term(NamedTuple):
+    sources: tuple[Spot, ...]
+    output: Spot
+    weights: int
+
 
 class DepthwiseArguments(Block):
     images: tuple[int, ...]
@@ -23,7 +55,7 @@ class DepthwiseArguments(Block):
     channels: int
     image: Image
     weights: Pointer
-    """[channel block, plane, group of window rows, window column, channel, row in the group]"""
+    """[channel block, plane, group of taps, channel, tap in the group]"""
     bias: Pointer
     results: Results
 
@@ -32,8 +64,7 @@ class DepthwiseArguments(Block):
 class Depthwise(Kernel):
     """Computes `rows` × `columns` pixels of a register's worth of channels at a time.
 
-    It walks the input from left to right and loads each pixel once. Integers are interleaved down
-    the window's rows, so that one `dot` does a whole column of it. A unit of work is a row.
+    Integers are interleaved, so that one `dot` does several taps. A unit of work is a row.
     """
 
     operator: Literal["dot", "max", "sum"]
@@ -87,73 +118,61 @@ class Depthwise(Kernel):
     def tile(
         self, args: DepthwiseArguments, at: list[int], y: int, x: int, channel: int, used: int
     ) -> None:
-        (_, stride), (_, gap), (_, (before, after)) = (
-            self.window.strides,
-            self.window.dilations,
-            self.window.padding,
-        )
-        vectors = -(-used // self.lanes)
-        left, span = x * stride - before, (self.columns - 1) * stride + self.window.reach[1]
-        starts = {
-            row: row_start(args.image, self.window, [*at, y], row, left)
-            for _, _, rows in self.row_groups()
-            for row in rows
-        }
-        is_dealt = self.is_dealt and used == self.block
+        vectors, is_dealt = -(-used // self.lanes), self.is_dealt and used == self.block
         order = (
             dealt_order(emit.target, args.image.pixels.data.dtype.itemsize) if is_dealt else None
         )
-        weights = _Weights(self, args.weights, channel)
-        totals: dict[tuple[int, int], list[Vector | None]] = {}
-        for offset in range(span):
-            taps = [
-                (column, tap)
-                for column in range(self.columns)
-                for tap in range(self.window.size[1])
-                if column * stride + tap * gap == offset
+        load = self.loader(args.image, [*at, y], x, channel, used)
+        operands = cache(lambda spots: interleave([load(*s) for s in spots], deals=not is_dealt))
+        weights, terms = _Weights(self, args.weights, channel), self.terms()
+        remaining = Counter(term.output for term in terms)
+        totals: dict[Spot, list[Vector | None]] = {}
+        for sources, output, index in terms:
+            before = totals.get(output) or self.initial(args, channel, vectors)
+            totals[output] = [
+                self.combine(total, value, weights.of(index, v))
+                for v, (total, value) in enumerate(zip(before, operands(sources), strict=False))
             ]
-            if not taps:
-                continue
-            outside = offset < before or offset >= span - after
-            loaded = {
-                row: (pixel(args.image, start, left, offset, outside) + channel).load(
-                    self.block, used
-                )
-                for row, start in starts.items()
-            }
-            for row, group, rows in self.row_groups():
-                values = self.operands([loaded[each] for each in rows], is_dealt)[:vectors]
-                for column, tap in taps:
-                    if (row, column) not in totals:
-                        totals[row, column] = self.initial(args, channel, vectors)
-                    totals[row, column] = [
-                        self.combine(total, value, weights.of(group, tap, v))
-                        for v, (total, value) in enumerate(
-                            zip(totals[row, column], values, strict=True)
-                        )
-                    ]
-            for column in (column for column, tap in taps if tap == self.window.size[1] - 1):
-                for row in range(self.rows):
-                    cells = [
-                        Cell(column, v * self.lanes, min(self.lanes, used - v * self.lanes), total)
-                        for v, total in enumerate(totals.pop((row, column)))
-                    ]
-                    place = [*at, y + row, x, channel]
-                    finish(self.epilogue, args.results, place, cells, self.lanes, order)
+            remaining[output] -= 1
+            if not remaining[output]:
+                cells = [
+                    Cell(output[1], v * self.lanes, min(self.lanes, used - v * self.lanes), total)
+                    for v, total in enumerate(totals.pop(output))
+                ]
+                place = [*at, y + output[0], x, channel]
+                finish(self.epilogue, args.results, place, cells, self.lanes, order)
                 weights.release()
 
-    def row_groups(self) -> Iterator[tuple[int, int, range]]:
-        """(output row, group, input rows) for each operand that a column of the input gives."""
-        stride, gap = self.window.strides[0], self.window.dilations[0]
-        for row in range(self.rows):
-            seen = range(row * stride, row * stride + self.window.reach[0], gap)
-            for group, start in enumerate(range(0, len(seen), self.group)):
-                yield row, group, seen[start : start + self.group]
+    def loader(
+        self, image: Image, at: list[int], x: int, channel: int, used: int
+    ) -> Callable[[int, int], Vector]:
+        """Gives the input at a row and column of the tile, and loads each only once."""
+        window, (before, after) = self.window, self.window.padding[1]
+        left = x * window.strides[1] - before
+        span = (self.columns - 1) * window.strides[1] + window.reach[1]
+        start = cache(lambda row: row_start(image, window, at, row, left))
 
-    def operands(self, rows: list[Vector], is_dealt: bool) -> list[Vector]:
-        """Rows past the window's end have zero weights, so any row will do for them."""
-        filled = rows + rows[-1:] * (self.group - len(rows))
-        return rows if self.group == 1 else interleave(filled, deals=not is_dealt)
+        @cache
+        def load(row: int, offset: int) -> Vector:
+            source = pixel(image, start(row), left, offset, not before <= offset < span - after)
+            return (source + channel).load(self.block, used)
+
+        return load
+
+    def terms(self) -> list[_Term]:
+        """A tile's products, in an order that needs few registers and loads each pixel once."""
+        (step_y, step_x), (gap_y, gap_x) = self.window.strides, self.window.dilations
+        terms = [
+            _Term(
+                tuple((y * step_y + ty * gap_y, x * step_x + tx * gap_x) for ty, tx in taps),
+                (y, x),
+                index,
+            )
+            for y, x in np.ndindex(self.rows, self.columns)
+            for index, taps in enumerate(tap_groups(self.window.size, self.group))
+        ]
+        # Row by row holds every sum and one row of weights. Integers' sums are too many for that.
+        return sorted(terms, key=lambda term: term.sources[-1][:: 1 if self.group == 1 else -1])
 
     def initial(self, args: DepthwiseArguments, channel: int, vectors: int) -> list[Vector | None]:
         if self.operator != "dot":
@@ -174,21 +193,20 @@ class _Weights:
     """The weights of one block of channels, held in registers if they fit."""
 
     def __init__(self, kernel: Depthwise, weights: Pointer, channel: int) -> None:
-        height, self._width = kernel.window.size
-        self._kernel, self._groups = kernel, -(-height // kernel.group)
-        self._vectors = kernel.planes * self._groups * self._width * kernel.group
+        self._kernel, self._groups = kernel, len(tap_groups(kernel.window.size, kernel.group))
+        self._vectors = kernel.planes * self._groups * kernel.group
         self._start = weights + channel * self._vectors
         self._loaded: dict[int, Vector] = {}
 
-    def of(self, group: int, tap: int, vector: int) -> Iterator[Vector]:
+    def of(self, group: int, vector: int) -> Iterator[Vector]:
         kernel = self._kernel
         for plane in range(kernel.planes):
-            index = ((plane * self._groups + group) * self._width + tap) * kernel.group + vector
+            index = (plane * self._groups + group) * kernel.group + vector
             if index not in self._loaded:
                 self._loaded[index] = (self._start + index * kernel.block).load(kernel.block)
             yield self._loaded[index]
 
     def release(self) -> None:
         """Loading them again is cheaper than spilling them."""
-        if self._vectors > emit.target.registers - 7:
+        if self._kernel.group > 1 and self._vectors > emit.target.registers - 7:
             self._loaded.clear()

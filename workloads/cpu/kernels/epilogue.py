@@ -41,7 +41,7 @@ class Expression:
             vectors = count // min(count, max(1, fitting // lanes))
             arguments = [_regrouped(column, vectors, count * lanes) for column in columns]
             if name == "saturate":
-                values.append(saturate(arguments[0], arguments[1], dtype))
+                values.append(saturate(dtype, *arguments))
             else:
                 values.append(_applied(implementation(name, dtype), arguments))
         return _regrouped(values[-1], count, count * lanes)[:cells]

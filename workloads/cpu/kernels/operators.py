@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from memory.dtypes import FLOAT32, INT32, INT64, DataType
+from memory.dtypes import FLOAT32, INT8, INT32, INT64, DataType
 from workloads.cpu.simd import Vector, fma, join, select, splat
 from workloads.cpu.simd import transcendental as real
 from workloads.cpu.simd.emitter import emit, mangled
@@ -83,6 +84,11 @@ def cast(x: Vector, dtype: DataType) -> Vector:
     )
 
 
+def _recode(x: Vector, dtype: DataType) -> Vector:
+    byte = x.astype(np.uint8)
+    return (byte ^ 128 if INT8 in (x.dtype, dtype) else byte).astype(dtype)
+
+
 def _dequantize(x: Vector, scale: Vector, zero_point: Vector) -> Vector:
     wide = INT32 if zero_point.dtype.itemsize < 4 else INT64
     return (x.astype(wide) - zero_point.astype(wide)).astype(scale.dtype) * scale
@@ -141,7 +147,6 @@ OPERATORS: dict[str, Callable[..., Vector]] = {
     "at_most": Vector.at_most,
     "round": lambda x: nearest_integer(x.at_most(2.0**30)),
     "round_small": nearest_integer,
-    "flip_sign": lambda x: (x ^ 128).view(np.int8 if x.dtype.kind == "u" else np.uint8),
     "look_up": lambda x, table: look_up(table, x.view(np.uint8)),
 }
 
@@ -165,8 +170,8 @@ _C_LIBRARY_OPERATORS: dict[str, Callable[..., Vector]] = {
 
 def implementation(name: str, dtype: DataType) -> Callable[..., Vector]:
     """The operator that gives a result of `dtype`."""
-    if name == "cast":
-        return lambda x: cast(x, dtype)
+    if name in ("cast", "recode"):
+        return partial(cast if name == "cast" else _recode, dtype=dtype)
     if dtype == FLOAT32 and name in _FLOAT32_OPERATORS:
         return _FLOAT32_OPERATORS[name]
     if dtype.kind == "f" and name in _C_LIBRARY_OPERATORS:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from memory import Shape, TensorHandle
 from memory.dtypes import UINT8, DataType
-from workloads.cpu.kernels.depthwise import Depthwise, DepthwiseArguments
+from workloads.cpu.kernels.depthwise import Depthwise, DepthwiseArguments, tap_groups
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.lowering import packing
 from workloads.cpu.lowering.images import image, planar, with_two_spatial_axes
@@ -91,7 +91,7 @@ def _call(
     images, outer = coalesced(tuple(batch), [each[:-3] for each in every])
     x_strides, *strides = ((*o, *each[-3:]) for o, each in zip(outer, every, strict=True))
     group, lanes = total.itemsize // x.dtype.itemsize, site.target.lanes(total)
-    per_pixel = -(-window.size[0] // group) * window.size[1] * group * max(planes, 1)
+    per_pixel = len(tap_groups(window.size, group)) * group * max(planes, 1)
     # Two rows share their loads, where they overlap and there are registers for both.
     shares = (
         group == 1 and window.strides[0] == window.dilations[0] == 1 and 1 < window.size[0] <= 3

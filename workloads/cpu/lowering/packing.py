@@ -7,6 +7,7 @@ import numpy as np
 from memory import Array
 from memory.allocation import round_up
 from memory.dtypes import INT8, UINT8, DataType
+from workloads.cpu.kernels.depthwise import tap_groups
 from workloads.cpu.simd import Target
 from workloads.cpu.simd.integers import byte_offset
 
@@ -74,10 +75,12 @@ def pack_bias(bias: Array, fold: int, lanes: int) -> Array:
 
 def pack_depthwise(planes: Array, group: int, lanes: int) -> Array:
     """[planes, channels, height, width] in the order of `DepthwiseArguments.weights`."""
-    whole = padded(padded(planes, 1, lanes * group), 2, group)
-    count, _, height, width = whole.shape
-    split = whole.reshape(count, -1, lanes * group, height // group, group, width)
-    return split.transpose(1, 0, 3, 5, 2, 4)
+    spots = [spot for taps in tap_groups(planes.shape[2:], group) for spot in taps]
+    rows, columns = np.transpose(spots)
+    is_first = [spots.index(spot) == index for index, spot in enumerate(spots)]
+    taps = padded(np.where(is_first, planes[:, :, rows, columns], 0), 1, lanes * group)
+    split = taps.reshape(len(planes), -1, lanes * group, len(spots) // group, group)
+    return split.transpose(1, 0, 3, 2, 4)
 
 
 def block_order(channels: int, order: Sequence[int]) -> Array:

@@ -70,6 +70,8 @@ def interleave(rows: Sequence[Vector], *, deals: bool) -> list[Vector]:
     lanes, count, itemsize = rows[0].lanes, len(rows), rows[0].dtype.itemsize
     block = 16 // itemsize if emit.target.machine == "x86_64" else lanes
     vectors = list(rows)
+    if count == 1:
+        return vectors
     if deals and lanes > block:
         dealt = np.argsort(dealt_order(emit.target, itemsize)).tolist()
         vectors = [_opaque(row.shuffle(dealt)) for row in rows]
@@ -115,18 +117,23 @@ def rint(x: Vector) -> Vector:
     return select(abs(x) < whole, (abs(x) + whole - whole).apply("copysign", x), x)
 
 
-def saturate(values: Sequence[Vector], zero_points: Sequence[Vector], to: DataType) -> list[Vector]:
+def saturate(
+    to: DataType, values: Sequence[Vector], zero_points: Sequence[Vector] = ()
+) -> list[Vector]:
     """Each int32 vector plus its zero point, clamped to the zero point's type and stored as `to`.
 
-    Where the target narrows several vectors into one, the results come joined like that.
+    No zero point means a uint8 zero. Where the target narrows several vectors into one, the
+    results come joined like that.
     """
+    is_zero, zero_points = not zero_points, zero_points or [splat(0, UINT8)] * len(values)
     first, limits = zero_points[0], np.iinfo(zero_points[0].dtype)
     is_shared = first.lanes == 1 and all(each is first for each in zero_points)
     is_packed = limits.bits == 8 and to.itemsize <= 2
     is_whole = values[0].lanes * 4 == emit.target.vector_bytes
     if emit.target.machine == "x86_64" and is_packed and is_shared and is_whole:
         count = 4 // to.itemsize
-        return [_packed(values[at : at + count], first, to) for at in range(0, len(values), count)]
+        groups = (values[at : at + count] for at in range(0, len(values), count))
+        return [_packed(group, first, to, is_zero=is_zero) for group in groups]
     offsets = [zero_point.astype(INT32) for zero_point in zero_points]
     return [
         (value.at_least(limits.min - offset).at_most(limits.max - offset) + offset).astype(to)
@@ -134,7 +141,7 @@ def saturate(values: Sequence[Vector], zero_points: Sequence[Vector], to: DataTy
     ]
 
 
-def _packed(values: Sequence[Vector], zero_point: Vector, to: DataType) -> Vector:
+def _packed(values: Sequence[Vector], zero_point: Vector, to: DataType, *, is_zero: bool) -> Vector:
     lanes, count, limits = values[0].lanes, 4 // to.itemsize, np.iinfo(zero_point.dtype)
     suffix, offset = ".128" * (lanes == 4), zero_point.astype(INT16)
     filled = [*values] * count
@@ -142,12 +149,15 @@ def _packed(values: Sequence[Vector], zero_point: Vector, to: DataType) -> Vecto
         _x86("packssdw" + suffix, INT16, *filled[at : at + 2]).apply("sadd.sat", offset)
         for at in range(0, count, 2)
     ]
-    if to == INT16:
+    if to == INT16 and is_zero and lanes > 4:
+        narrow = _x86("packusdw", np.dtype(np.uint16), *filled[:2]).at_most(limits.max)
+    elif to == INT16:
         narrow = halves[0].at_least(limits.min).at_most(limits.max)
     else:
         narrow = _x86(("packuswb" if to == UINT8 else "packsswb") + suffix, to, *halves)
     # Packing works within 16-byte blocks, which leaves the vectors dealt among them.
-    return narrow.shuffle(dealt_order(emit.target, to.itemsize)).resized(lanes * len(values))
+    in_order = narrow.view(to).shuffle(dealt_order(emit.target, to.itemsize))
+    return in_order.resized(lanes * len(values))
 
 
 def look_up(table: Pointer, indices: Vector) -> Vector:
