@@ -86,7 +86,7 @@ def boxes_and_scores(outputs: Sequence[Array], size: Size) -> Candidates | None:
         if np.mean(boxes[:, 2:] >= boxes[:, :2]) < 0.99:
             continue  # offsets from anchors that we do not know
         has_background = scores.shape[1] > 1 and np.abs(scores.sum(1) - 1).max() < 0.02
-        return Candidates(_as_fractions(boxes, size), scores[:, has_background:])
+        return Candidates(_as_fractions(boxes, size), scores[:, 1:] if has_background else scores)
     return None
 
 

@@ -1,5 +1,6 @@
 """Video files, cameras and network streams, through PyAV."""
 
+import errno
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,9 +38,8 @@ _MISTAKES = (
     av.error.HTTPClientError,
     av.error.ProtocolNotFoundError,
     av.error.InvalidDataError,
-    FileNotFoundError,
-    PermissionError,
 )
+_MISTAKEN_CODES = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTTY, errno.EINVAL)
 """On a first attempt, these mean a wrong address or password rather than a camera that is down."""
 
 
@@ -141,7 +141,8 @@ class Video:
         try:
             yield
         except av.FFmpegError as error:
-            may_pass = self.is_endless and (self._has_played or not isinstance(error, _MISTAKES))
+            is_mistake = isinstance(error, _MISTAKES) or error.errno in _MISTAKEN_CODES
+            may_pass = self.is_endless and (self._has_played or not is_mistake)
             reason = "it timed out" if isinstance(error, av.error.ExitError) else error.strerror
             kind = SourceLostError if may_pass else SourceError
             error.args = (error.errno, error.strerror)  # the rest holds the whole URL

@@ -5,7 +5,6 @@ import weakref
 
 import cv2
 import numpy as np
-import onnx.parser
 import pytest
 from PIL import Image
 
@@ -25,11 +24,6 @@ def resized(picture, width, height, **options):
     return preprocess(
         picture, TensorInfo((height, width, 3)), ImageInput(std=1, layout="hwc", **options)
     )
-
-
-def onnx_model(text, **options):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> m {text}')
-    return pipeline.load(model, **options)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +114,7 @@ def test_the_yellow_of_colour_bars(matrix, full_range, yuv):
     np.testing.assert_allclose(rgb[0, 0], (191.25, 191.25, 0), atol=(1.17 + 2.12) / 2)
 
 
-def test_letterbox_and_the_way_back():
+def test_letterbox_and_the_way_back(onnx_model):
     model = onnx_model(
         "(float[1, 42, 42, 3] x) => (float[1, 42, 42, 3] y) { y = Identity(x) }",
         image=ImageInput(std=1, fit="letterbox", pad=(1, 2, 3)),
@@ -147,7 +141,7 @@ def test_a_crop_at_odd_offsets_keeps_chroma_in_step():
     np.testing.assert_array_equal(frame.crop((3, 1, 8, 6)), np.asarray(frame)[1:6, 3:8])
 
 
-def test_channels_first_bgr_with_free_extents():
+def test_channels_first_bgr_with_free_extents(onnx_model):
     image = ImageInput(mean=(1, 2, 3), std=(2, 4, 8), channel_order="bgr")
     model = onnx_model("(float[N, 3, H, W] x) => (float[N, 3, H, W] y) { y = Neg(x) }", image=image)
     assert model.inputs["x"].shape == (-1, 3, -1, -1)
@@ -158,7 +152,7 @@ def test_channels_first_bgr_with_free_extents():
     assert "read frame" in model.explain({"x": (1, 3, 7, 9)})
 
 
-def test_other_inputs_and_state_go_beside_the_frame():
+def test_other_inputs_and_state_go_beside_the_frame(onnx_model):
     model = onnx_model(
         """(float[N, 1] sum, float[1] k, float[N, 3, 2, 2] x) => (float[N, 1] next) {
             mean = ReduceMean<axes = [1, 2, 3], keepdims = 0>(x)
@@ -173,7 +167,7 @@ def test_other_inputs_and_state_go_beside_the_frame():
     assert [model.run_sync(feeds, state=state)["next"].tolist() for _ in "ab"] == [[[10]], [[20]]]
 
 
-def test_the_prepared_input_can_be_traced():
+def test_the_prepared_input_can_be_traced(onnx_model):
     model = onnx_model(
         "(float[1, 4, 6, 3] x) => (float[1, 4, 6, 3] y) { y = Neg(x) }", image=ImageInput(std=1)
     )
@@ -183,7 +177,7 @@ def test_the_prepared_input_can_be_traced():
     np.testing.assert_array_equal(seen, [[PIXELS]])
 
 
-def test_a_runs_inputs_keep_the_frame_alive():
+def test_a_runs_inputs_keep_the_frame_alive(onnx_model):
     model = onnx_model(
         "(float[1, 4, 6, 3] x) => (float[1, 4, 6, 3] y) { y = Neg(x) }", image=ImageInput(std=1)
     )

@@ -1,0 +1,180 @@
+"""`pipeline run` on several sources, with annotated output, a preview and Ctrl-C."""
+
+import http.client
+import io
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import onnx.parser
+import pytest
+from PIL import Image
+
+import pipeline
+from pipeline.cli.preview import Preview
+from tests.support.corpus import corpus_file
+from tests.support.videos import write_video
+
+# One box, the lower right quarter, whose score is the picture's brightness.
+DETECTOR = """<ir_version: 8, opset_import: ["" : 17]>
+quarter (float[1, 3, 8, 8] image) => (float[1, 1, 4] boxes, float[1, 1, 1] scores) {
+    boxes = Constant<value = float[1, 1, 4] {0.5, 0.5, 1, 1}>()
+    mean = ReduceMean<axes = [2, 3], keepdims = 0>(image)
+    brightest = ReduceMax(mean)
+    axis = Constant<value = int64[1] {0}>()
+    scores = Unsqueeze(brightest, axis)
+}"""
+RUN = "run quarter.onnx --std 255"
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    onnx.save(onnx.parser.parse_model(DETECTOR), "quarter.onnx")
+    write_video("film.mov", [np.full((401, 601, 3), level) for level in (51, 204, 51, 204)])
+
+
+def has_box(picture):
+    """Whether the left edge of the lower right quarter is coloured."""
+    pixels = np.asarray(picture, int)
+    middle = pixels.shape[1] // 2
+    return bool(np.ptp(pixels[-40, middle - 2 : middle + 4], axis=-1).max() > 50)
+
+
+def test_detections_as_text_and_json(cli):
+    Path("one.txt").write_text("thing\n")
+    assert cli(f"{RUN} green.png --labels one.txt").out == "   78.4%  0  thing  6 4 12 8\n"
+    assert cli(f"{RUN} green.png --score 0.9").out == "nothing found\n"
+    assert json.loads(cli(f"{RUN} film.mov --every 3").out.splitlines()[1]) == {
+        "source": "film.mov",
+        "frame": 3,
+        "timestamp": 0.3,
+        "detections": [{"box": [300.5, 200.5, 601, 401], "score": 0.8, "class": 0, "label": None}],
+    }
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv", "out.webm"])
+def test_boxes_are_drawn_on_their_own_frames(cli, name):
+    status, out, err = cli(f"{RUN} film.mov --output {name}")
+    assert (status, out) == (0, "")
+    assert re.search(r"film.mov: 4 frames, .* fps, latency .* 0 dropped", err)
+    with av.open(name) as video:
+        seen = [(round(f.time, 3), has_box(f.to_image())) for f in video.decode(video=0)]
+    assert seen == [(0, False), (0.1, True), (0.2, False), (0.3, True)]
+
+
+def test_pictures_and_folders(cli):
+    Path("shots").mkdir()
+    for name, level in (("dark.png", 20), ("light.png", 220)):
+        Image.new("L", (200, 200), level).save(f"shots/{name}")
+    assert cli(f"{RUN} shots/light.png -o out.jpg").status == 0
+    assert has_box(Image.open("out.jpg"))
+    assert cli(f"{RUN} shots green.png -o drawn").status == 0
+    assert {path.stem for path in Path("drawn").iterdir()} == {"dark", "green", "light"}
+    assert [has_box(Image.open(f"drawn/{n}.png")) for n in ("dark", "light")] == [False, True]
+    assert "would overwrite" in cli(f"{RUN} shots -o shots").err
+
+
+def test_several_sources(cli):
+    write_video("other.mov", [np.zeros((8, 8, 3))])
+    assert cli(f"{RUN} film.mov other.mov -o out.jsonl --save out.npz").status == 0
+    lines = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    seen = sorted((line["source"], line["frame"]) for line in lines)
+    assert seen == [*(("film.mov", index) for index in range(4)), ("other.mov", 0)]
+    with np.load("out.npz") as saved:
+        assert (saved["1/3/scores"], saved["2/0/scores"]) == (pytest.approx(0.8), 0)
+    assert cli(f"{RUN} film.mov other.mov -o out.mp4").status == 0
+    assert sorted(map(str, Path().glob("*.mp4"))) == ["out-1.mp4", "out-2.mp4"]
+
+
+def test_a_mask_is_tinted(cli):
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    bright (float[1, 3, 8, 8] x) => (float[1, 1, 8, 8] y) { y = ReduceMin<axes = [1]>(x) }"""
+    onnx.save(onnx.parser.parse_model(text), "bright.onnx")
+    Image.fromarray(np.uint8([[0, 0, 0, 250]]).repeat(50, 1).repeat(80, 0)).save("stripe.png")
+    found = cli("run bright.onnx stripe.png --std 255 --json -o out.png").json
+    assert found["mask"] == [{"class": 1, "label": None, "share": 0.25}]
+    colourfulness = np.ptp(np.asarray(Image.open("out.png"))[-1], axis=-1)
+    assert np.flatnonzero(colourfulness).tolist() == list(range(150, 200))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("film.mov -o film.mov", "would overwrite"),
+        ("film.mov -o out.png", "for one picture"),
+        ("film.mov -o absent/out.mp4", "no folder absent"),
+        ("film.mov --head ssd", "not those of the head 'ssd'"),
+        ("film.mov --head what", "head: expected one of"),
+        ("film.mov --every 0", "every: expected"),
+        ("film.mov --region 1,2", "region: expected"),
+        ("film.mov --source-option x", "KEY=VALUE"),
+        ("film.mov --preview-at here", "expected PORT or HOST:PORT"),
+        ("film.mov x.npy", "for pictures only"),
+    ],
+)
+def test_mistakes(cli, arguments, cause):
+    status, _, err = cli(f"{RUN} {arguments}")
+    assert status == 1
+    assert cause in err.splitlines()[-1]
+
+
+@contextmanager
+def get(port, path, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        connection.request("GET", path, headers=headers)
+        yield connection.getresponse()
+
+
+def test_the_preview_page_keeps_names_as_text_and_answers_only_to_loopback():
+    with closing(Preview("0", ["<script>.mp4"])) as preview:
+        host, port = preview.server_address
+        assert host == "127.0.0.1"
+        with get(port, "/") as page:
+            assert b"&lt;script&gt;.mp4" in page.read()
+        with get(port, "/1.mjpeg") as absent, get(port, "/", Host="camera.test") as foreign:
+            assert (absent.status, foreign.status) == (404, 403)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_preview_is_live_and_a_signal_leaves_valid_files(stop):
+    write_video("long.mov", [np.full((100, 100, 3), 204)] * 1200)
+    line = f"{RUN} long.mov --live --json --preview-at 0 -o out.mp4 --save out.npz"
+    with subprocess.Popen(
+        [sys.executable, "-m", "pipeline", *line.split()],
+        env=os.environ | {"PYTHONPATH": str(Path(pipeline.__file__).parents[1])},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as child:
+        try:
+            found = filter(
+                None, (re.search(r"preview at .*:(\d+)/", note) for note in child.stderr)
+            )
+            with get(int(next(found)[1]), "/0.mjpeg") as response:
+                received = b""
+                while received.count(b"--frame") < 4:
+                    received += response.read1()
+        finally:
+            child.send_signal(stop)
+        lines = list(map(json.loads, child.stdout))
+    assert child.returncode == 128 + stop
+    assert has_box(Image.open(io.BytesIO(received.split(b"image/jpeg\r\n\r\n")[1])))
+    with av.open("out.mp4") as video, np.load("out.npz") as saved:
+        assert 3 <= len(lines) == len(list(video.decode(video=0))) == len(saved) / 2 < 1200
+
+
+@pytest.mark.slow
+def test_the_published_ssd_follows_a_person(cli):
+    """The room is empty at the start, and has one person in it 9 s later (model-labelled)."""
+    names = "models/ssd_mobilenet_v1_coco_uint8.tflite", "media/people_one_by_one.mp4"
+    labels = "--labels", corpus_file("labels/coco_90.txt")
+    out = cli("run --every 90 --frames 2", *map(corpus_file, names), *labels).out
+    frames = [json.loads(line)["detections"] for line in out.splitlines()]
+    assert [sum(found["label"] == "person" for found in frame) for frame in frames] == [0, 1]
