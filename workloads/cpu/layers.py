@@ -88,13 +88,13 @@ class WinogradProducts(Layer):
 
 @dataclass(frozen=True)
 class WinogradBackward(Layer):
-    """From the products and the bias to the convolution's output."""
+    """The convolution's output, from the products and its own inputs."""
 
     window: Window
     size: Shape
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
-        products, bias = inputs
+        products, _, _, bias = inputs
         return [TensorInfo((products.shape[0], *self.size, bias.size))]
 
 

@@ -103,6 +103,7 @@ def test_blocks_that_run_depth_first(bench, seed):
 @pytest.mark.parametrize("filters", [4, 32])
 def test_a_special_value_reaches_only_the_pixels_that_see_it(bench, special, filters):
     image = bench.values((1, 24, 24, 32))
-    image[0, 9, 10, 5] = special
-    bench.check(bench.conv(bench.given(image), filters, 5))
-    assert (~np.isfinite(bench.results["output0"])).sum() == 25 * filters
+    image[0, 9, 10, 5] = image[0, 23, 0, 31] = special
+    plan = bench.check(bench.conv(bench.given(image), filters, 3) * 2 + bench.input([filters]))
+    assert ("winograd" in plan) == (filters == 32)
+    assert (~np.isfinite(bench.results["output0"])).sum() == (9 + 4) * filters

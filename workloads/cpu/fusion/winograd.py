@@ -48,4 +48,4 @@ def use_winograd(target: Target, node: Node, site: Site) -> Tensor | None:
     tiling = Window((tile[0] + 2, tile[1] + 2), tile, (1, 1), padding)
     tiles = apply(WinogradForward(tiling, (height, width)), x)
     products = apply(WinogradProducts(tiling), tiles, weights)
-    return apply(WinogradBackward(tiling, (height, width)), products, bias)
+    return apply(WinogradBackward(tiling, (height, width)), products, x, weights, bias)

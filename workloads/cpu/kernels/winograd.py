@@ -101,6 +101,10 @@ class ForwardArguments(Block):
 class BackwardArguments(Block):
     grid: TileArguments
     bias: Pointer
+    image: Image
+    depth: int
+    weights: Pointer
+    """[channels, 3, 3, depth]"""
     results: Results
 
 
@@ -114,6 +118,10 @@ class _Tiles(Kernel):
     window: Window
     """Over the input: its strides are a tile's outputs."""
     lanes: int
+
+    @property
+    def tile_height(self) -> int:
+        return self.window.strides[0]
 
     @property
     def tile_width(self) -> int:
@@ -177,17 +185,63 @@ class Backward(_Tiles):
     def label(self) -> str:
         return "winograd out"
 
-    @unrolled
+    @property
+    def top(self) -> int:
+        return self.window.padding[0][0]
+
+    @property
+    def left(self) -> int:
+        return self.window.padding[1][0]
+
+    @native
     def tile(
         self, args: BackwardArguments, points: Pointer, image: int, row: int, x: int, channel: int
     ) -> None:
+        if self.interpolate(args, points, image, row, x, channel):
+            return
+        # A NaN or an infinity has spread over the tile, to pixels whose windows do not hold it.
+        top = row * self.tile_height
+        for y in range(top, min(top + self.tile_height, args.grid.height)):
+            for column in range(x, x + self.tile_width):
+                total = self.directly(args, image, y, column, channel)
+                self.store(args, image, y, column, channel, total)
+
+    @native
+    def directly(self, args: BackwardArguments, image: int, y: int, x: int, channel: int) -> Vector:
+        total = (args.bias + channel).load(self.lanes)
+        for tap in range(9):
+            row, column = y + tap // 3 - self.top, x + tap % 3 - self.left
+            if 0 <= row < args.image.height and 0 <= column < args.image.width:
+                source = self.pixel(args.image, image, row, column)
+                weights, k = args.weights + (channel * 9 + tap) * args.depth, 0
+                while k < args.depth and (total == total).bits():  # all NaN is final
+                    total = fma((weights + k).gather(9 * args.depth, self.lanes), source[k], total)
+                    k += 1
+        return total
+
+    @unrolled
+    def pixel(self, picture: Image, image: int, row: int, column: int) -> Pointer:
+        return locate(picture.pixels, [image, row, column])
+
+    @unrolled
+    def store(
+        self, args: BackwardArguments, image: int, y: int, x: int, channel: int, *values: Vector
+    ) -> None:
+        cells = [Cell(i, 0, self.lanes, value) for i, value in enumerate(values)]
+        finish(self.epilogue, args.results, [image, y, x, channel], cells, self.lanes)
+
+    @unrolled
+    def interpolate(
+        self, args: BackwardArguments, points: Pointer, image: int, row: int, x: int, channel: int
+    ) -> Any:
+        """Stores the tile, and says whether all of it is finite."""
+
         def read(y: int, x: int) -> Vector:
             return self.point(args.grid, points, y, x).load(self.lanes)
 
-        bias = (args.bias + channel).load(self.lanes)
+        check = bias = (args.bias + channel).load(self.lanes)
         for offset, values in enumerate(_both_ways(_interpolated, read, self.window.size)):
-            y = row * self.window.strides[0] + offset
-            cells = [Cell(i, 0, self.lanes, value + bias) for i, value in enumerate(values)]
-            place = [image, y, x, channel]
-            store = partial(finish, self.epilogue, args.results, place, cells, self.lanes)
+            y, check = row * self.tile_height + offset, check + sum(values[1:], values[0])
+            store = partial(self.store, args, image, y, x, channel, *(v + bias for v in values))
             either(cast(Vector, y < args.grid.height), store, lambda: None)
+        return (check - check != 0).bits() == 0

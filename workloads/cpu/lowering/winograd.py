@@ -17,7 +17,7 @@ from workloads.cpu.kernels.winograd import (
 )
 from workloads.cpu.layers import WinogradBackward, WinogradForward, WinogradProducts
 from workloads.cpu.lowering.images import image
-from workloads.cpu.lowering.products import Product, with_constant_weights
+from workloads.cpu.lowering.products import POINTWISE, Product, with_constant_weights
 from workloads.cpu.lowering.registry import lowers
 from workloads.cpu.lowering.site import Port, Site
 from workloads.cpu.simd import Fixed
@@ -74,11 +74,14 @@ def products(layer: WinogradProducts, site: Site) -> list[Call]:
 
 @lowers(WinogradBackward, takes_epilogue=True)
 def backward(layer: WinogradBackward, site: Site) -> list[Call]:
-    tiles, bias = site.inputs
+    tiles, x, weights, bias = site.inputs
     lanes = site.lanes_within(bias.shape[0], FLOAT32)
     arguments = BackwardArguments(
         grid=_grid(tiles, layer.size, bias.shape[0]),
         bias=bias.place,
+        image=image(x, x.strides, x.shape[1:3], POINTWISE, 1, 1, 0, fixed=1),
+        depth=x.shape[-1],
+        weights=weights.place,
         results=site.results(site.result_strides, fixed=2),
     )
     time = math.prod(tiles.shape) / lanes * _POINT_NANOSECONDS / 2 + site.epilogue_nanoseconds(

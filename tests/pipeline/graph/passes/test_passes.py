@@ -1,0 +1,82 @@
+"""Each pass does its job and keeps the result, by the layers' definitions without any pass."""
+
+import numpy as np
+import pytest
+
+from pipeline import ops
+from pipeline.graph.passes import simplify
+from tests.support.networks import Bench
+from workloads import reference
+from workloads.nodes import constant, in_order
+from workloads.rewrite import Network
+
+
+@pytest.fixture
+def bench():
+    return Bench(0)
+
+
+def evaluated(output, bench):
+    values = {tensor: bench.feeds[name] for name, tensor in bench.graph.inputs.items()}
+    for node in in_order([output], lambda tensor: tensor.is_constant):
+        arrays = [t.value if t.is_constant else values[t] for t in node.inputs]
+        results = reference.evaluate(node.layer, arrays, [t.info for t in node.outputs])
+        values.update(zip(node.outputs, results, strict=True))
+    return values[output]
+
+
+def layers_after(output, bench, tolerance=1e-5):
+    network = simplify(Network({"y": output}))
+    before, after = (evaluated(each, bench) for each in (output, network.outputs["y"]))
+    np.testing.assert_allclose(after, before, tolerance, tolerance, strict=True)
+    return [node.layer.kind for node in network.nodes]
+
+
+def test_padding_and_batch_norm_fold_into_a_convolution(bench):
+    padded = ops.pad(bench.input((1, 6, 7, 4)), [(0, 0), (1, 2), (0, 1), (0, 0)])
+    y = bench.conv(padded, 5, 3, padding="valid")
+    y = (y - bench.values(5)) / (abs(bench.values(5)) + 1) * bench.values(5) + bench.values(5)
+    assert layers_after(y, bench) == ["Convolution"]
+
+
+def test_padding_with_another_value_stays(bench):
+    padded = ops.pad(bench.input((1, 6, 7, 4)), [(0, 0), (1, 1), (1, 1), (0, 0)], value=2)
+    assert layers_after(bench.conv(padded, 5, 3, padding="valid"), bench) == ["Pad", "Convolution"]
+
+
+def test_a_convolution_with_two_readers_takes_no_scale(bench):
+    y = bench.conv(bench.input((1, 6, 7, 4)), 5)
+    assert layers_after(y * 3 + ops.relu(y), bench).count("Convolution") == 1
+
+
+def test_transposes_between_layers_cancel(bench):
+    planes = ops.transpose(bench.conv(bench.input((1, 6, 7, 4)), 5), (0, 3, 1, 2))
+    joined = ops.concat([ops.relu(planes), ops.softmax(planes, 1) * bench.values((5, 1, 1))], 1)
+    assert "Transpose" not in layers_after(
+        bench.conv(ops.transpose(joined, (0, 2, 3, 1)), 3), bench
+    )
+
+
+def test_batch_norm_folds_through_a_transposed_convolution(bench):
+    y = ops.conv_transpose(bench.input((1, 4, 5, 3)), bench.weights(6, 2, 2, 3), stride=2)
+    layers = layers_after(ops.relu(y * bench.values(6) + bench.values(6)), bench)
+    assert layers[:2] == ["Convolution", "maximum"]
+
+
+def test_a_spelled_out_layer_norm_becomes_one_layer(bench):
+    x = bench.input((3, 12))
+    centred = x - ops.mean(x, 1, keepdims=True)
+    y = centred / ops.sqrt(ops.mean(centred**2, 1, keepdims=True) + 1e-5)
+    assert layers_after(y, bench) == ["Standardize"]
+
+
+def test_a_quotient_that_may_be_floored_stays_exact(bench):
+    x = bench.given(np.arange(0, 4100, 41, dtype=np.float32))
+    assert layers_after(ops.elementwise("floor", x / 41), bench, 0) == ["divide", "floor"]
+
+
+def test_a_convolution_between_quantisers_works_on_integers(bench):
+    x = ops.dequantize(bench.input((1, 6, 7, 8), "int8"), 0.5, -3)
+    weights = ops.dequantize(constant(bench.values((4, 3, 3, 8), "int8")), 2**-10)
+    y = ops.quantize(ops.relu(ops.conv(x, weights, padding="same")), 0.25, -128)
+    assert layers_after(y, bench, 0) == ["Convolution", "Requantize"]
