@@ -18,7 +18,7 @@ demo: $(VENV)/.installed-demo
 test: lint
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: lint
+test-all: lint $(VENV)/.installed-ray
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.installed-dev

@@ -6,6 +6,8 @@ from pipeline.cli.backends import backends
 from pipeline.cli.bench import bench
 from pipeline.cli.inspect import inspect
 from pipeline.cli.run import run
+from pipeline.cli.serve import serve
+from pipeline.cli.warm import warm
 
 app = typer.Typer(
     help="Run, inspect and time TFLite and ONNX models.",
@@ -15,5 +17,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, inspect, bench, backends):
+for command in (run, inspect, bench, serve, warm, backends):
     app.command()(command)

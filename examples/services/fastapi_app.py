@@ -1,0 +1,65 @@
+"""An image classifier behind FastAPI, with the inference protocol mounted beside it.
+
+    MODEL=mobilenet_v2_224_int8.tflite uvicorn --factory examples.services.fastapi_app:create
+    curl --data-binary @cat.jpg http://127.0.0.1:8000/classify
+
+With several processes, which then share the weights:
+
+    gunicorn --preload -w 2 -k uvicorn_worker.UvicornWorker 'examples.services.fastapi_app:create()'
+"""
+
+import asyncio
+import io
+import os
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from PIL import Image
+
+import pipeline
+from pipeline.serve import create_app
+
+LARGEST_UPLOAD = 10 << 20
+MOST_PIXELS = 25_000_000
+SECONDS = 10
+
+
+def create() -> FastAPI:
+    path = os.environ["MODEL"]
+    model = pipeline.load(path, image=pipeline.ImageInput(mean=127.5, std=127.5), max_queue=64)
+    app = FastAPI()
+    app.mount("/inference", create_app({"classifier": path}))
+
+    @app.post("/classify")
+    async def classify(request: Request) -> dict[str, int | float]:
+        picture, timing = await run_in_threadpool(decode, await upload(request)), pipeline.Timing()
+        try:
+            async with asyncio.timeout(SECONDS):  # stops the run too
+                scores, *_ = (await model.run(picture, timing=timing)).values()
+        except pipeline.OverloadedError as error:
+            raise HTTPException(429, str(error), {"Retry-After": "1"}) from error
+        except TimeoutError as error:
+            raise HTTPException(504, f"no answer in {SECONDS} s") from error
+        return {"class": int(scores.argmax()), "queued": timing.queued, "running": timing.running}
+
+    return app
+
+
+async def upload(request: Request) -> bytearray:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > LARGEST_UPLOAD:
+            raise HTTPException(413, f"the picture is over {LARGEST_UPLOAD} bytes")
+    return data
+
+
+def decode(data: bytearray) -> Image.Image:
+    try:
+        picture = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"])
+        if picture.width * picture.height > MOST_PIXELS:
+            raise HTTPException(413, f"the picture has over {MOST_PIXELS} pixels")
+        # Uploads come in every size, and each size would cost the model a plan.
+        return picture.convert("RGB").resize((256, 256))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise HTTPException(400, "expected a JPEG, PNG or WebP picture") from error

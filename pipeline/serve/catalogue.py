@@ -1,0 +1,82 @@
+"""The models that an app serves. They load in the background, while it answers probes."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import structlog
+from starlette.exceptions import HTTPException
+
+import pipeline
+from pipeline.serve.tensors import datatype_of
+from pipeline.warming import warm
+
+Servable: TypeAlias = pipeline.Model | str | os.PathLike[str] | Callable[[], pipeline.Model]
+
+
+class Catalogue:
+    def __init__(self, sources: Mapping[str, Servable]) -> None:
+        for name in sources:
+            if not re.fullmatch(r"[^/]+", name) or not name.isprintable():
+                raise pipeline.InvalidArgumentError(f"{name!r} cannot name a model in a URL")
+        self._sources = dict(sources)
+        self.ready: dict[str, pipeline.Model] = {}
+        self.failures: dict[str, Exception] = {}
+        self._loader: threading.Thread | None = None
+        for name, source in sources.items():
+            if isinstance(source, pipeline.Model) and source.memory_needs():
+                self.ready[name] = _expressible(source)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._sources)
+
+    def start_loading(self) -> None:
+        if not self._loader:
+            self._loader = threading.Thread(target=self._load, name="pipeline-load", daemon=True)
+            self._loader.start()
+
+    def _load(self) -> None:
+        for name, source in self._sources.items():
+            if name not in self.ready:
+                log = structlog.get_logger().bind(model=name)
+                try:
+                    self.ready[name] = _expressible(_compiled(name, source))
+                except Exception as error:
+                    log.error("model failed to load", error=repr(error))
+                    self.failures[name] = error
+                else:
+                    log.info("model ready")
+
+    def model(self, name: str) -> pipeline.Model:
+        if name not in self.ready:
+            state = "failed to load" if name in self.failures else "is still loading"
+            raise HTTPException(503, f"the model {name!r} {state}")
+        return self.ready[name]
+
+
+def _compiled(name: str, source: Servable) -> pipeline.Model:
+    if not isinstance(source, pipeline.Model):
+        source = source() if callable(source) else pipeline.load(source)
+    if not source.memory_needs():
+        try:
+            warm(source, {})
+        except (
+            pipeline.InvalidArgumentError,
+            pipeline.ModelError,
+            pipeline.ExecutionError,
+        ) as error:
+            structlog.get_logger().warning(
+                "guessed inputs do not suit the model, so its first request will compile it",
+                model=name,
+                error=repr(error),
+            )
+    return source
+
+
+def _expressible(model: pipeline.Model) -> pipeline.Model:
+    for info in (*model.inputs.values(), *model.outputs.values()):
+        datatype_of(info.dtype)
+    return model
