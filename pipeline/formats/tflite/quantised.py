@@ -7,14 +7,13 @@ results quantised after it, and a later pass turns that pattern into integer ker
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from memory import Array, Quantization, TensorInfo, is_float
+from memory import Quantization, TensorInfo, is_float
 from memory.dtypes import FLOAT32, INT8, INT16, UINT8
 from pipeline.errors import ModelError
 from pipeline.formats.tflite.options import unchanged
 from pipeline.formats.tflite.registry import Call, Operator, Sees
 from pipeline.graph import ops
+from pipeline.graph.ops import quantizing
 from pipeline.graph.program import Bounded
 from workloads.nodes import Tensor
 
@@ -22,22 +21,16 @@ from workloads.nodes import Tensor
 def real(x: Tensor, declared: TensorInfo | None) -> Tensor:
     """The numbers that `x` stands for. Narrow floats, which TFLite only stores, become float32."""
     if declared and declared.quantization:
-        return ops.dequantize(x, *_parameters(declared.quantization, x.ndim))
+        return quantizing.real(x, declared.quantization)
     return x.astype(FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
 def stored(x: Tensor, declared: TensorInfo) -> Tensor:
     """`x` in the declared type, quantised if it is not yet."""
     if declared.quantization and is_float(x.dtype):
-        return ops.quantize(x, *_parameters(declared.quantization, x.ndim), declared.dtype)
+        parameters = quantizing.parameters_of(declared.quantization)
+        return ops.quantize(x, *parameters, declared.dtype, axis=declared.quantization.axis)
     return x.astype(declared.dtype)
-
-
-def _parameters(quantization: Quantization, ndim: int) -> tuple[Array, Array]:
-    axis = quantization.axis
-    shape = () if axis is None else (-1, *(1,) * (ndim - 1 - axis))
-    scales = np.array(quantization.scales, FLOAT32)
-    return scales.reshape(shape), np.array(quantization.zero_points).reshape(shape)
 
 
 def build(

@@ -1,12 +1,11 @@
-"""The builder's vocabulary: functions from tensors to tensors. Images are channels last."""
+"""The builder's vocabulary: functions from tensors to tensors."""
 
 from pipeline.graph.ops.arithmetic import (
-    batch_norm,
     clip,
-    dequantize,
     elu,
     equal,
     exp,
+    floor,
     gelu,
     hard_sigmoid,
     hard_swish,
@@ -14,9 +13,9 @@ from pipeline.graph.ops.arithmetic import (
     log,
     maximum,
     minimum,
-    quantize,
     relu,
     relu6,
+    rsqrt,
     sigmoid,
     silu,
     softplus,
@@ -24,8 +23,16 @@ from pipeline.graph.ops.arithmetic import (
     tanh,
     where,
 )
-from pipeline.graph.ops.channels import depth_to_space, local_response_norm, space_to_depth
+from pipeline.graph.ops.channels import (
+    batch_to_space,
+    channel_shuffle,
+    depth_to_space,
+    space_to_batch,
+    space_to_depth,
+)
 from pipeline.graph.ops.control import merge, switch
+from pipeline.graph.ops.describing import full, rank, shape, stand_in
+from pipeline.graph.ops.detecting import detection_post_process
 from pipeline.graph.ops.indexing import (
     gather_nd,
     one_hot,
@@ -33,6 +40,14 @@ from pipeline.graph.ops.indexing import (
     scatter_nd,
     take_along_axis,
 )
+from pipeline.graph.ops.integer_lstm import QLstmCell, QuantizedLstmCell, Scaled
+from pipeline.graph.ops.normalising import (
+    batch_norm,
+    instance_norm,
+    l2_normalize,
+    local_response_norm,
+)
+from pipeline.graph.ops.quantizing import dequantize, fake_quantize, quantize
 from pipeline.graph.ops.recurrent import LstmCell
 from pipeline.graph.ops.reductions import (
     arg_reduce,
@@ -57,6 +72,7 @@ from pipeline.graph.ops.selecting import (
 from pipeline.graph.ops.shaping import (
     broadcast_to,
     concat,
+    copy,
     expand_dims,
     flip,
     moveaxis,
@@ -70,37 +86,50 @@ from pipeline.graph.ops.shaping import (
     tile,
     transpose,
 )
-from pipeline.graph.ops.spatial import average_pool, conv, conv_transpose, max_pool
+from pipeline.graph.ops.spatial import average_pool, conv, conv_transpose, l2_pool, max_pool
 from workloads.nodes import constant, elementwise
 
 __all__ = [
     "LstmCell",
     "Picks",
+    "QLstmCell",
+    "QuantizedLstmCell",
+    "Scaled",
     "arg_reduce",
     "average_pool",
     "batch_norm",
+    "batch_to_space",
     "broadcast_to",
+    "channel_shuffle",
     "clip",
     "compress",
     "concat",
     "constant",
     "conv",
     "conv_transpose",
+    "copy",
     "cumsum",
     "depth_to_space",
     "dequantize",
+    "detection_post_process",
     "elementwise",
     "elu",
     "equal",
     "exp",
     "expand_dims",
+    "fake_quantize",
     "flip",
+    "floor",
+    "full",
     "gather_nd",
     "gelu",
     "hard_sigmoid",
     "hard_swish",
+    "instance_norm",
     "interpolate",
     "just_below",
+    "l2_normalize",
+    "l2_pool",
     "leaky_relu",
     "linear",
     "local_response_norm",
@@ -118,24 +147,29 @@ __all__ = [
     "one_hot",
     "pad",
     "quantize",
+    "rank",
     "reduce",
     "relu",
     "relu6",
     "resample",
     "reshape",
     "resize",
+    "rsqrt",
     "scatter_elements",
     "scatter_nd",
+    "shape",
     "sigmoid",
     "silu",
     "sliced",
     "softmax",
     "softplus",
+    "space_to_batch",
     "space_to_depth",
     "split",
     "sqrt",
     "squeeze",
     "stack",
+    "stand_in",
     "standardize",
     "switch",
     "take",

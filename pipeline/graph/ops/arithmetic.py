@@ -2,12 +2,7 @@
 
 import math
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from memory import data_type
-from memory.dtypes import FLOAT32
-from workloads.layers import Dequantize, Quantize, Where
+from workloads.layers import Where
 from workloads.nodes import Operand, Tensor, alike, apply, as_tensor, elementwise
 
 
@@ -29,6 +24,14 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 def sqrt(x: Tensor) -> Tensor:
     return elementwise("sqrt", x)
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    return 1 / sqrt(x)
+
+
+def floor(x: Tensor) -> Tensor:
+    return elementwise("floor", x)
 
 
 def exp(x: Tensor) -> Tensor:
@@ -90,29 +93,3 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
         # (tanh(u) + 1) / 2 as sigmoid(2u), which keeps its digits where tanh nears -1.
         return x * sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
     return x * 0.5 * (elementwise("erf", x * math.sqrt(0.5)) + 1)
-
-
-def batch_norm(
-    x: Tensor,
-    scale: Operand,
-    bias: Operand,
-    mean: Operand,
-    variance: Operand,
-    epsilon: float = 1e-5,
-) -> Tensor:
-    """Normalises by stored statistics, which broadcast against `x`."""
-    x, scale, bias, mean, variance = alike(x, scale, bias, mean, variance)
-    gain = scale / sqrt(variance + epsilon)
-    return x * gain + (bias - mean * gain)
-
-
-def quantize(
-    x: Tensor, scale: Operand, zero_point: Operand = 0, dtype: DTypeLike = np.int8
-) -> Tensor:
-    """Scale and zero point broadcast against `x`. A zero point that is a tensor sets the type."""
-    return apply(Quantize(), *alike(x, scale), as_tensor(zero_point, data_type(dtype)))
-
-
-def dequantize(x: Tensor, scale: Operand, zero_point: Operand = 0) -> Tensor:
-    """Float layers between `dequantize` and `quantize` run on integer kernels."""
-    return apply(Dequantize(), x, as_tensor(scale, FLOAT32), as_tensor(zero_point, x.dtype))

@@ -1,18 +1,27 @@
-"""Operations across the channels of [batch, *spatial, channels]."""
+"""Shuffles between the axes of [batch, *spatial, channels]."""
 
-import functools
+import itertools
 import operator
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from pipeline.graph.ops.shaping import pad, reshape, sliced, transpose
+from pipeline.graph.ops.layouts import Layout, in_layout
+from pipeline.graph.ops.shaping import moveaxis, pad, reshape, transpose
 from workloads.layers.base import require
-from workloads.nodes import Tensor
+from workloads.nodes import Operand, Tensor
 
 BlockOrder: TypeAlias = Literal["DCR", "CRD"]
 """Whether channels count as [row, column, depth] (DCR) or as [depth, row, column] (CRD)."""
 
 
-def depth_to_space(x: Tensor, block: int, mode: BlockOrder = "DCR") -> Tensor:
+@in_layout
+def depth_to_space(
+    x: Tensor,
+    block: int,
+    mode: BlockOrder = "DCR",
+    *,
+    layout: Layout = "NHWC",
+) -> Tensor:
     """Spreads each pixel's channels over a square of `block` × `block` pixels."""
     _require_blocks(x, block, mode)
     batch, height, width, channels = x.shape
@@ -24,7 +33,14 @@ def depth_to_space(x: Tensor, block: int, mode: BlockOrder = "DCR") -> Tensor:
     return reshape(x, (batch, height * block, width * block, depth))
 
 
-def space_to_depth(x: Tensor, block: int, mode: BlockOrder = "DCR") -> Tensor:
+@in_layout
+def space_to_depth(
+    x: Tensor,
+    block: int,
+    mode: BlockOrder = "DCR",
+    *,
+    layout: Layout = "NHWC",
+) -> Tensor:
     """The inverse of `depth_to_space`."""
     _require_blocks(x, block, mode)
     batch, height, width, depth = x.shape
@@ -40,13 +56,57 @@ def _require_blocks(x: Tensor, block: int, mode: BlockOrder) -> None:
     require(mode in ("DCR", "CRD"), f"{mode!r} is not an order of blocks")
 
 
-def local_response_norm(
-    x: Tensor, size: int, *, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+@in_layout
+def channel_shuffle(x: Tensor, groups: int, *, layout: Layout = "NHWC") -> Tensor:
+    """Deals out the channels of `groups` equal groups in turn, as ShuffleNet does."""
+    fits = x.ndim and groups > 0 and x.shape[-1] % groups == 0
+    require(fits, f"{groups} groups do not divide the channels of {x.shape}")
+    grouped = reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+    return reshape(moveaxis(grouped, -1, -2), x.shape)
+
+
+@in_layout
+def space_to_batch(
+    x: Tensor,
+    blocks: Sequence[int],
+    padding: Sequence[Sequence[int]] | None = None,
+    value: Operand = 0,
+    *,
+    layout: Layout = "NHWC",
 ) -> Tensor:
-    """x / (bias + alpha * Σ x²) ** beta, summing `size` channels from (size - 1) // 2 before."""
-    require(size > 0 and x.ndim, f"cannot sum {size} channels of {x.shape}")
-    channels = x.shape[-1]
-    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
-    squares = pad(x * x, [*[(0, 0)] * (x.ndim - 1), (before, after)])
-    shifted = (sliced(squares, {-1: slice(i, i + channels)}) for i in range(before + after + 1))
-    return x * (functools.reduce(operator.add, shifted) * alpha + bias) ** -beta
+    """Pads the first spatial axes, and makes an image of each position within their `blocks`."""
+    x = pad(x, _margins(x, blocks, padding), value)
+    sizes, rest = list(zip(x.shape[1:], blocks, strict=False)), x.shape[1 + len(blocks) :]
+    require(not any(n % block for n, block in sizes), f"blocks of {blocks} do not fill {x.shape}")
+    outer = [extent // block for extent, block in sizes]
+    x = reshape(x, (x.shape[0], *itertools.chain(*zip(outer, blocks, strict=True)), *rest))
+    end = 1 + 2 * len(blocks)
+    x = transpose(x, (*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.ndim)))
+    return reshape(x, (-1, *outer, *rest))
+
+
+@in_layout
+def batch_to_space(
+    x: Tensor,
+    blocks: Sequence[int],
+    crops: Sequence[Sequence[int]] | None = None,
+    *,
+    layout: Layout = "NHWC",
+) -> Tensor:
+    """The inverse of `space_to_batch`."""
+    margins, count = _margins(x, blocks, crops), len(blocks)
+    outer, rest = x.shape[1 : 1 + count], x.shape[1 + count :]
+    x = reshape(x, (*blocks, -1, *outer, *rest))
+    paired = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
+    x = transpose(x, (count, *paired, *range(1 + 2 * count, x.ndim)))
+    x = reshape(x, (x.shape[0], *map(operator.mul, outer, blocks), *rest))
+    return pad(x, [(-before, -after) for before, after in margins])
+
+
+def _margins(
+    x: Tensor, blocks: Sequence[int], pairs: Sequence[Sequence[int]] | None
+) -> list[Sequence[int]]:
+    pairs = [(0, 0)] * len(blocks) if pairs is None else pairs
+    fits = len(pairs) == len(blocks) < x.ndim and min(blocks, default=1) > 0
+    require(fits, f"expected a positive block and a pair for spatial axes of {x.shape}")
+    return [(0, 0), *pairs, *[(0, 0)] * (x.ndim - 1 - len(blocks))]

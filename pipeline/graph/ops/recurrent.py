@@ -1,32 +1,59 @@
 """Recurrent cells, written out step by step so that they run on the ordinary kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from pipeline.graph.ops.arithmetic import clip, sigmoid, tanh
 from pipeline.graph.ops.reductions import linear, standardize
-from pipeline.graph.ops.shaping import split
-from workloads.nodes import Operand, Tensor
+from pipeline.graph.ops.shaping import moveaxis, split, stack, take
+from workloads.layers.base import require
+from workloads.nodes import Operand, Tensor, as_tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 _LAYER_NORM_EPSILON = 1e-8
 
 
+class Cell:
+    """What recurrent cells share. The first part of a cell's state is also its output."""
+
+    drive: Callable[..., Tensor]
+    """What inputs contribute, for any number of steps at once."""
+    step: Callable[..., Sequence[Tensor]]
+    """From one step's drive and the state to the next state."""
+
+    def __call__(self, x: Tensor, *state: Tensor) -> Sequence[Tensor]:
+        """The state after one step on `x`, [batch, features]."""
+        return self.step(self.drive(x), *state)
+
+    def sequence(
+        self, x: Tensor, *state: Tensor, time_major: bool = False, backwards: bool = False
+    ) -> Sequence[Tensor]:
+        """Every step's output for `x`, [batch, time, features], and then the last state."""
+        require(x.ndim == 3, f"expected batch, time and features, got {x.shape}")
+        drives = self.drive(x if time_major else moveaxis(x, 1, 0))
+        times, outputs = range(drives.shape[0]), {}
+        for time in reversed(times) if backwards else times:
+            state = tuple(self.step(take(drives, time), *state))
+            outputs[time] = state[0]
+        stacked = stack([outputs[time] for time in times])
+        return stacked if time_major else moveaxis(stacked, 0, 1), *state
+
+
 @dataclass(frozen=True)
-class LstmCell:
+class LstmCell(Cell):
     """One LSTM step. Anything stacked by gate is in the order input, forget, candidate, output."""
 
     input_weights: Operand
     """[4 * cells, features]"""
     recurrent_weights: Operand
     """[4 * cells, outputs]"""
-    bias: Tensor
+    bias: Operand
     """[4 * cells]"""
-    peepholes: Tensor | None = None
+    peepholes: Operand | None = None
     """[4 * cells]. The candidate's quarter is ignored."""
-    layer_norm: Tensor | None = None
+    layer_norm: Operand | None = None
     """[4 * cells]: gains on each gate's standardised sum, before its bias."""
     projection: Operand | None = None
     """[outputs, cells]"""
@@ -47,13 +74,16 @@ class LstmCell:
         """The next (hidden, cell), from one step's slice of `drive`."""
         sums = split(linear(hidden, self.recurrent_weights) + drive, 4, -1)
 
+        def quarter(values: Operand, index: int) -> Tensor:
+            return split(as_tensor(values, drive.dtype), 4)[index]
+
         def gate(index: int, state: Tensor | None) -> Tensor:
             total = sums[index]
             if self.peepholes is not None and state is not None:
-                total = total + split(self.peepholes, 4)[index] * state
+                total = total + quarter(self.peepholes, index) * state
             if self.layer_norm is not None:
                 total = standardize(total, -1, _LAYER_NORM_EPSILON)
-                total = total * split(self.layer_norm, 4)[index] + split(self.bias, 4)[index]
+                total = total * quarter(self.layer_norm, index) + quarter(self.bias, index)
             return total
 
         forget = self.gate_activation(gate(1, cell))

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from memory import Array
+from pipeline.graph.ops.layouts import Layout, in_layout
 from pipeline.graph.ops.shaping import axis_index, take
 from workloads.layers import Resample
 from workloads.layers.base import require
@@ -29,11 +30,14 @@ def interpolate(x: Tensor, axis: int, coordinates: Array) -> Tensor:
     return resample(x, axis, np.stack([below, below + 1], 1), np.stack([1 - share, share], 1))
 
 
+@in_layout
 def resize(
     x: Tensor,
     size: Sequence[int],
     method: Literal["linear", "nearest"] = "linear",
     coordinates: Literal["half_pixel", "align_corners", "asymmetric"] = "half_pixel",
+    *,
+    layout: Layout = "NHWC",
 ) -> Tensor:
     """Resizes the spatial axes of [batch, *spatial, channels], as TensorFlow does."""
     require(len(size) == x.ndim - 2, f"expected a size for each spatial axis of {x.shape}")

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from memory import InvalidArgumentError
-from workloads.layers import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from workloads.layers import Broadcast, Concat, Copy, Gather, Pad, Reshape, Slice, Transpose
 from workloads.layers.base import require
 from workloads.nodes import Operand, Tensor, alike, apply, as_tensor
 
@@ -23,6 +23,11 @@ def axis_indices(axes: int | Iterable[int], ndim: int) -> tuple[int, ...]:
     """`axes` counted from the front, in ascending order."""
     given = axes if isinstance(axes, Iterable) else [axes]
     return tuple(sorted({axis_index(axis, ndim) for axis in given}))
+
+
+def copy(x: Tensor) -> Tensor:
+    """The same elements, in memory of their own."""
+    return apply(Copy(), x)
 
 
 def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:

@@ -6,12 +6,14 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from memory import Array, Shape
 from memory.dtypes import FLOAT32
+from pipeline.graph.ops.arithmetic import sqrt
+from pipeline.graph.ops.layouts import Layout, in_layout
 from pipeline.graph.ops.reductions import mean, reduce
 from pipeline.graph.ops.shaping import (
     broadcast_to,
@@ -66,6 +68,7 @@ def window(
     return replace(bare, padding=tuple((b, t - b) for b, t in zip(befores, totals, strict=True)))
 
 
+@in_layout
 def conv(
     x: Tensor,
     weights: Operand,
@@ -75,6 +78,7 @@ def conv(
     padding: Padding = "valid",
     dilation: PerAxis = 1,
     groups: int = 1,
+    layout: Layout = "NHWC",
 ) -> Tensor:
     """Convolution with weights [out, *window, in / groups]. Depthwise when groups = channels."""
     weights = as_tensor(weights, x.dtype)
@@ -101,6 +105,7 @@ def _in_planes(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -> 
     return functools.reduce(operator.add, sums)
 
 
+@in_layout
 def conv_transpose(
     x: Tensor,
     weights: Operand,
@@ -111,6 +116,7 @@ def conv_transpose(
     dilation: PerAxis = 1,
     groups: int = 1,
     activation: Callable[[Tensor], Tensor] | None = None,
+    layout: Layout = "NHWC",
 ) -> Tensor:
     """Transposed convolution with weights [out, *window, in / groups].
 
@@ -184,6 +190,7 @@ def _pad_end(x: Tensor, axis: int, extent: int) -> Tensor:
     return pad(x, [(0, extent - n if a == axis else 0) for a, n in enumerate(x.shape)])
 
 
+@in_layout
 def max_pool(
     x: Tensor,
     size: PerAxis,
@@ -192,6 +199,7 @@ def max_pool(
     padding: Padding = "valid",
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    layout: Layout = "NHWC",
 ) -> Tensor:
     """The stride defaults to the size. `ceil_mode` keeps a last window that overhangs."""
     stated = window(x, size, size if stride is None else stride, dilation, padding)
@@ -200,6 +208,7 @@ def max_pool(
     return apply(Pool("max", _overhanging(x, stated) if ceil_mode else stated), x)
 
 
+@in_layout
 def average_pool(
     x: Tensor,
     size: PerAxis,
@@ -209,6 +218,7 @@ def average_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     count_padding: bool = False,
+    layout: Layout = "NHWC",
 ) -> Tensor:
     """As `max_pool`. Padding counts in the divisor only on request, and overhang never does."""
     stated = window(x, size, size if stride is None else stride, dilation, padding)
@@ -223,6 +233,11 @@ def average_pool(
         counts.append(((seen >= low) & (seen < x.shape[1 + axis] + high)).sum(1))
     shares = 1 / np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     return sums * (shares.flat[0] if np.ptp(shares) == 0 else shares[..., None])
+
+
+def l2_pool(x: Tensor, size: PerAxis, **options: Any) -> Tensor:
+    """The root of the mean square under the window. The options are `average_pool`'s."""
+    return sqrt(average_pool(x * x, size, **options))
 
 
 def _covers(x: Tensor, stated: Window) -> bool:

@@ -67,7 +67,8 @@ def average_pool(x: Tensor, *, count_include_pad: bool = False, **attributes: An
     keywords = pool_keywords(x, **attributes)
     y = ops.average_pool(channels_last(x), count_padding=count_include_pad, **keywords)
     if count_include_pad and max(attributes.get("dilations", ()), default=1) > 1:
-        floored = ops.max_pool(channels_last(x), **keywords | {"ceil_mode": False})
+        keywords["ceil_mode"] = False
+        floored = ops.max_pool(channels_last(x), **keywords)
         if floored.shape != y.shape:
             raise UnsupportedError(
                 "count_include_pad with a dilated window that overhangs is not supported: "

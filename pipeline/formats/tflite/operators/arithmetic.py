@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.formats.tflite.operators import fixed_point
 from pipeline.formats.tflite.options import Activation, Floats, relu_n1_to_1, unchanged
 from pipeline.formats.tflite.registry import Sees, operator
 from pipeline.graph import ops
-from workloads.layers.base import require
+from pipeline.graph.ops import fixed_point
 from workloads.nodes import Tensor
 
 
@@ -121,11 +120,4 @@ def bucketize(x: Tensor, *, boundaries: Floats) -> Tensor:
 
 @operator("FAKE_QUANT")
 def fake_quant(x: Tensor, *, low: float, high: float, bits: int, narrow_range: bool) -> Tensor:
-    """Rounds to a grid of 2 ** bits levels, which is shifted so that zero is one of them."""
-    require(low < high and 1 < bits < 32, f"cannot cut [{low}, {high}] into {bits}-bit levels")
-    steps = np.float32(2**bits - 1 - narrow_range)
-    scale = (np.float32(high) - np.float32(low)) / steps
-    zero = np.clip(np.floor(0.5 - np.float32(low) / scale), 0, steps)
-    start = float(-zero * scale)
-    levels = (ops.clip(x, start, (steps - zero) * scale) - start) * (1 / scale)
-    return ops.elementwise("floor", levels + 0.5) * scale + start
+    return ops.fake_quantize(x, low, high, bits, narrow_range=narrow_range)

@@ -1,4 +1,4 @@
-"""The inputs of TFLite's LSTM operators, and the float cell that they make."""
+"""The inputs of TFLite's LSTM operators, and the cells that they make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from memory import TensorInfo
+from memory.dtypes import INT8, INT16
 from pipeline.formats.tflite.options import Activation
+from pipeline.formats.tflite.registry import Call
 from pipeline.graph import ops
+from workloads.errors import UnsupportedError
 from workloads.layers.base import require
 from workloads.nodes import Tensor
 
@@ -70,3 +73,40 @@ def float_cell(
         candidate_activation=activation,
         output_activation=activation,
     )
+
+
+def integer_cell(
+    gates: Gates[Tensor], call: Call, cell_clip: float, projection_clip: float
+) -> ops.QLstmCell:
+    x, hidden, cell = call.inputs[0], *call.outputs[-2:]
+    if not x or (x.dtype, hidden.dtype, cell.dtype) != (INT8, INT8, INT16):
+        raise UnsupportedError("an integer LSTM needs int8 activations and an int16 cell")
+    if len(call.intermediates) != 5:
+        raise UnsupportedError("an integer LSTM needs the scales of 5 intermediate tensors")
+    declared = Gates.of(call.inputs[1:])
+
+    def scaled(parts: Sequence[Tensor | None], infos: Sequence[TensorInfo | None]) -> ops.Scaled:
+        return ops.Scaled(stacked(parts), [_parameters(info)[0] for info in infos])
+
+    return ops.QLstmCell(
+        scaled(gates.weights, declared.weights),
+        scaled(gates.recurrent_weights, declared.recurrent_weights),
+        stacked(gates.biases),
+        _parameters(x),
+        _parameters(hidden),
+        _parameters(cell)[0],
+        peepholes=scaled(gates.peepholes, declared.peepholes) if any(gates.peepholes) else None,
+        layer_norm=scaled(gates.gains, declared.gains) if any(gates.gains) else None,
+        gate_scales=[_parameters(info)[0] for info in call.intermediates[:4]],
+        projection=scaled([gates.projection], [declared.projection]) if gates.projection else None,
+        projection_bias=gates.projection_bias,
+        unprojected=_parameters(call.intermediates[4]),
+        coupled=gates.coupled,
+        cell_clip=cell_clip,
+        projection_clip=projection_clip,
+    )
+
+
+def _parameters(info: TensorInfo | None) -> tuple[float, int]:
+    found = info.quantization if info else None
+    return (found.scales[0], found.zero_points[0]) if found else (1, 0)

@@ -1,26 +1,16 @@
 """Recurrent operators, unrolled over time. Each returns its new state after its outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from pipeline.formats.tflite.operators.integer_lstm import IntegerCell
-from pipeline.formats.tflite.operators.lstm import Gates, float_cell
+from pipeline.formats.tflite.operators.lstm import Gates, float_cell, integer_cell
 from pipeline.formats.tflite.options import Activation
 from pipeline.formats.tflite.quantised import real, stored
 from pipeline.formats.tflite.registry import Call, Sees, operator
 from pipeline.graph import ops
+from pipeline.graph.ops.recurrent import Cell
 from workloads.layers.base import require
 from workloads.nodes import Tensor
-
-
-class Cell(Protocol):
-    def drive(self, x: Tensor) -> Tensor:
-        """What the inputs contribute, for all steps at once."""
-
-    @property
-    def step(self) -> Callable[..., Sequence[Tensor]]:
-        """From one step's drive and the state to the next state, whose first part is the output."""
 
 
 def _unroll(
@@ -28,20 +18,14 @@ def _unroll(
 ) -> tuple[Tensor, Sequence[Tensor]]:
     """The outputs of all steps, and the last state."""
     require(x.ndim == 3, f"expected batch, time and features, got {x.shape}")
-    drives = cell.drive(x if time_major else ops.moveaxis(x, 1, 0))
-    steps, batch, _ = drives.shape
+    batch = x.shape[time_major]
     require(
         state[0].ndim == 1 or state[0].shape[0] == batch,
         f"the model keeps state for a batch of {state[0].shape[0]}, but got a batch of {batch}",
     )
-    current: Sequence[Tensor] = [ops.reshape(part, (batch, -1)) for part in state]
-    outputs = {}
-    for time in reversed(range(steps)) if backwards else range(steps):
-        current = cell.step(ops.take(drives, time), *current)
-        outputs[time] = current[0]
-    sequence = ops.stack([outputs[time] for time in range(steps)])
-    last = [ops.reshape(new, old.shape) for new, old in zip(current, state, strict=True)]
-    return sequence if time_major else ops.moveaxis(sequence, 0, 1), last
+    first = [ops.reshape(part, (batch, -1)) for part in state]
+    sequence, *last = cell.sequence(x, *first, time_major=time_major, backwards=backwards)
+    return sequence, [ops.reshape(new, old.shape) for new, old in zip(last, state, strict=True)]
 
 
 def _both_ways(
@@ -71,7 +55,7 @@ def _beside(weights: Tensor, auxiliary: Tensor | None) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _RnnCell:
+class _RnnCell(Cell):
     weights: Tensor
     recurrent_weights: Tensor
     bias: Tensor
@@ -133,7 +117,7 @@ def bidirectional_rnn(
 
 def _lstm_cell(inputs: Sequence[Tensor], call: Call, activation: Activation, *clips: float) -> Cell:
     if call.outputs[0].quantization:
-        return IntegerCell(Gates.of(inputs), call, *clips)
+        return integer_cell(Gates.of(inputs), call, *clips)
     floats = [x and real(x, declared) for x, declared in zip(inputs, call.inputs[1:], strict=True)]
     return float_cell(Gates.of(floats), activation, *clips)
 

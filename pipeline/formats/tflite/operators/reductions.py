@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from memory.dtypes import BOOL, UINT8
-from pipeline.formats.tflite.operators import fixed_point
 from pipeline.formats.tflite.operators.constants import integer, integers
 from pipeline.formats.tflite.options import Activation, Code
 from pipeline.formats.tflite.registry import Sees, operator
 from pipeline.graph import ops
+from pipeline.graph.ops import fixed_point
 from workloads.errors import UnsupportedError
 from workloads.nodes import Tensor
 

@@ -1,6 +1,5 @@
 """Operators that make shapes, or move elements by a pattern that is known before the run."""
 
-import itertools
 import math
 
 import numpy as np
@@ -184,21 +183,9 @@ def space_to_depth(x: Tensor, *, block_size: int) -> Tensor:
 
 @operator("SPACE_TO_BATCH_ND", sees=Sees.STORED)
 def space_to_batch(x: Tensor, block: Tensor, padding: Tensor, *, call: Call) -> Tensor:
-    blocks, rest = integers(block), x.shape[1 + block.size :]
-    x = ops.pad(x, [(0, 0), *pairs(padding), *[(0, 0)] * len(rest)], _stored_zero(call))
-    outer = [extent // size for extent, size in zip(x.shape[1:], blocks, strict=False)]
-    x = ops.reshape(x, (x.shape[0], *itertools.chain(*zip(outer, blocks, strict=True)), *rest))
-    end = 1 + 2 * len(blocks)
-    x = ops.transpose(x, (*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.ndim)))
-    return ops.reshape(x, (-1, *outer, *rest))
+    return ops.space_to_batch(x, integers(block), pairs(padding), _stored_zero(call))
 
 
 @operator("BATCH_TO_SPACE_ND", sees=Sees.STORED)
 def batch_to_space(x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
-    blocks, count = integers(block), block.size
-    outer, rest = x.shape[1 : 1 + count], x.shape[1 + count :]
-    x = ops.reshape(x, (*blocks, -1, *outer, *rest))
-    paired = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
-    x = ops.transpose(x, (count, *paired, *range(1 + 2 * count, x.ndim)))
-    x = ops.reshape(x, (x.shape[0], *np.multiply(outer, blocks), *rest))
-    return ops.pad(x, [(0, 0), *((-a, -b) for a, b in pairs(crops)), *[(0, 0)] * len(rest)])
+    return ops.batch_to_space(x, integers(block), pairs(crops))

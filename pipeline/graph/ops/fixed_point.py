@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from memory import Array
 from memory.dtypes import INT16, INT32, INT64, DataType
-from pipeline.graph import ops
-from workloads.nodes import Tensor
+from pipeline.graph.ops.arithmetic import clip, maximum, minimum, where
+from pipeline.graph.ops.reductions import reduce
+from pipeline.graph.ops.shaping import take
+from workloads.nodes import Tensor, constant, elementwise
 
 ONE = 32767
 """As near to 1 as a number without whole bits gets."""
@@ -23,46 +25,42 @@ def rescaled(x: Tensor, factors: ArrayLike) -> Tensor:
     """x * factors, by a 31-bit fraction and then a power of two, with a rounding after each."""
     fractions, exponents = np.frexp(np.asarray(factors, np.float64))
     multipliers = np.floor(fractions * 2**31 + 0.5).astype(INT64) << np.maximum(exponents, 0)
-    high = ops.elementwise("right_shift", x.astype(INT64) * multipliers + 2**30, 31)
+    high = elementwise("right_shift", x.astype(INT64) * multipliers + 2**30, 31)
     return shifted(high.astype(INT32), np.clip(-exponents, 0, 31))
 
 
 def shifted(x: Tensor, bits: Array | int) -> Tensor:
     """x / 2^bits, with halves rounded away from zero."""
     half = np.left_shift(1, bits, dtype=INT64) >> 1
-    return ops.elementwise(
-        "right_shift", ops.where(x < 0, x + np.maximum(half - 1, 0), x + half), bits
-    )
+    return elementwise("right_shift", where(x < 0, x + np.maximum(half - 1, 0), x + half), bits)
 
 
 def saturated(x: Tensor, dtype: DataType) -> Tensor:
-    return ops.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def softmax(x: Tensor, scale: float, beta: float) -> Tensor:
     """From int16 in steps of `scale` to no whole bits, by tables of e^x and of 1 / (1 + x)."""
     last = 2**16 - 1
-    behind = ops.maximum(
-        last + rescaled(ops.constant(-np.arange(last + 1)), scale * beta * last / 10), 0
-    )
-    exponentials = ops.take(_interpolated(np.exp, -10, 0), behind)
+    behind = maximum(last + rescaled(constant(-np.arange(last + 1)), scale * beta * last / 10), 0)
+    exponentials = take(_interpolated(np.exp, -10, 0), behind)
     x = x.astype(INT32)
-    powers = ops.take(exponentials, ops.reduce("max", x, -1, keepdims=True) - x)
-    total = ops.reduce("sum", powers, -1, keepdims=True)
-    top_bit = ops.reduce("sum", (total >= 2 ** np.arange(1, 31)).astype(INT32), -1, keepdims=True)
-    mantissa = (ops.elementwise("left_shift", total, 30 - top_bit) - 2**30 + 2**13) // 2**14
-    share = ops.take(_interpolated(lambda x: 1 / (1 + x), 0, 1), ops.minimum(mantissa, last))
-    halves = ops.elementwise("right_shift", powers * share, top_bit - 1)
-    return ops.minimum(ops.elementwise("right_shift", halves + 1, 1), ONE).astype(INT16)
+    powers = take(exponentials, reduce("max", x, -1, keepdims=True) - x)
+    total = reduce("sum", powers, -1, keepdims=True)
+    top_bit = reduce("sum", (total >= 2 ** np.arange(1, 31)).astype(INT32), -1, keepdims=True)
+    mantissa = (elementwise("left_shift", total, 30 - top_bit) - 2**30 + 2**13) // 2**14
+    share = take(_interpolated(lambda x: 1 / (1 + x), 0, 1), minimum(mantissa, last))
+    halves = elementwise("right_shift", powers * share, top_bit - 1)
+    return minimum(elementwise("right_shift", halves + 1, 1), ONE).astype(INT16)
 
 
 def logistic(x: Tensor, scale: float) -> Tensor:
-    return ops.take(np.minimum((_sigmoid_lines(scale, 9) + 2**9) >> 10, ONE).astype(INT16), x)
+    return take(np.minimum((_sigmoid_lines(scale, 9) + 2**9) >> 10, ONE).astype(INT16), x)
 
 
 def tanh(x: Tensor, scale: float) -> Tensor:
     """2 sigmoid(2x) - 1."""
-    return ops.take(((_sigmoid_lines(scale, 8) - 2**23 + 2**7) >> 8).astype(INT16), x)
+    return take(((_sigmoid_lines(scale, 8) - 2**23 + 2**7) >> 8).astype(INT16), x)
 
 
 def _sigmoid_lines(scale: float, bits: int) -> Array:
