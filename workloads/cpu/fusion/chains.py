@@ -1,5 +1,6 @@
 """Chains layers whose tensors would not fit in cache, to run them depth first."""
 
+import math
 from collections.abc import Sequence
 
 from workloads.cpu.layers import (
@@ -11,6 +12,7 @@ from workloads.cpu.layers import (
     WinogradProducts,
 )
 from workloads.cpu.rows import head_of, reach, row_count, writes_rows
+from workloads.layers import Convolution
 from workloads.nodes import Node, Tensor, apply, standing_for
 from workloads.rewrite import Network, Site, rewrite
 
@@ -76,6 +78,15 @@ def _cut(path: Sequence[Node]) -> list[tuple[Sequence[Node], int]]:
     return best[-1][1]
 
 
+def _weight_bytes(node: Node) -> int:
+    match head_of(node.layer):
+        case WinogradProducts(window):
+            return node.inputs[1].info.nbytes * math.prod(window.size) // 9
+        case Convolution():
+            return node.inputs[1].info.nbytes
+    return 0
+
+
 def _band(run: Sequence[Node]) -> int | None:
     """The rows in a band of the last layer's output, or None if bands would not help."""
     # Each thread starts by computing the rows that overlap, so allow that only once.
@@ -84,7 +95,7 @@ def _band(run: Sequence[Node]) -> int | None:
         return None
     rows = row_count(_parts(run)[-1])
     row_bytes = sum(node.output.info.nbytes for node in run[:-1]) // (run[0].output.shape[0] * rows)
-    weights = sum(t.info.nbytes for node in run for t in node.inputs if t.is_constant)
+    weights = sum(map(_weight_bytes, run))
     pixels = min(node.output.shape[2] for node in run)
     fewest = max(_FEWEST_PIXELS, weights // _MOST_WEIGHTS_PER_PIXEL)
     most = min(rows, rows * run[0].output.shape[0] // _FEWEST_BANDS)
