@@ -13,7 +13,7 @@ from benchmarks.streaming.subjects import SUBJECTS, VIDEO, Subject
 from pipeline.cli.timing import format_duration
 
 Models = Annotated[list[str] | None, typer.Argument(help="Parts of names. By default, all four.")]
-app = typer.Typer(add_completion=False, no_args_is_help=True)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def compare(models: list[str] | None, measure: Callable[[Subject], speed.Times]) -> None:

@@ -62,13 +62,20 @@ def frame_to_outputs(subject: Subject, threads: int, seconds: float) -> Times:
         "pipeline": partial(subject.load(threads).run_sync, frame)
     }
     with ExitStack() as loaded:
-        for peer, load in PEERS.items():
-            session = loaded.enter_context(load(subject.case, threads))
+        for peer, session in _peers(loaded, subject, threads):
             for name, recipe in RECIPES.items():
                 calls[f"{name}/{peer}"] = partial(
                     _prepare_and_run, subject.feeder(recipe), session, frame
                 )
         return _best(interleaved(calls, seconds))
+
+
+def _peers(loaded: ExitStack, subject: Subject, threads: int) -> Iterator[tuple[str, Session]]:
+    for peer, load in PEERS.items():
+        try:
+            yield peer, loaded.enter_context(load(subject.case, threads))
+        except RuntimeError:
+            print(f"{subject.name}: {peer} cannot load it")
 
 
 def _prepare_and_run(feeds: Callable[[Array], Feeds], session: Session, frame: Array) -> None:
@@ -87,9 +94,8 @@ def video_to_results(subject: Subject, frames: int, rounds: int = 3) -> Times:
     cv2.setNumThreads(1)
     calls = {"pipeline": partial(anyio.run, _stream, subject.load(), frames)}
     with ExitStack() as loaded:
-        for peer, load in PEERS.items():
-            for threads in (1, 2):
-                session = loaded.enter_context(load(subject.case, threads))
+        for threads in (1, 2):
+            for peer, session in _peers(loaded, subject, threads):
                 loop = partial(_threaded_loop, subject.feeder(from_bgr), session, frames)
                 calls[f"threaded OpenCV/{peer} {threads}"] = loop
         taken: dict[str, list[float]] = {name: [] for name in calls}

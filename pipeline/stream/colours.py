@@ -21,9 +21,9 @@ class Yuv(NamedTuple):
     full_range: bool = False
 
 
-def colour_matrix(sources: int, yuv: Yuv | None, order: str) -> Array:
+def colour_matrix(yuv: Yuv | None, order: str) -> Array:
     """For each channel of `order` ("rgb", "bgr" or "grey"): three factors and a constant."""
-    to_rgb = np.eye(3, 4) if sources == 3 else np.eye(1, 4).repeat(3, 0)
+    to_rgb = np.eye(3, 4)
     if yuv:
         luma = np.array(LUMA[yuv.matrix])
         blue, red = np.eye(3)[2] - luma, np.eye(3)[0] - luma

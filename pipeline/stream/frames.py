@@ -40,7 +40,7 @@ class Frame:
     """Make one with `Frame.of`. `np.asarray(frame)` converts it to RGB."""
 
     channels: tuple[Array, ...] = field(repr=False)
-    """Grey; red, green and blue; or Y, U and V. Each is [rows, columns], with any strides."""
+    """Red, green and blue, or Y, U and V. Each is [rows, columns], with any strides."""
     window: Rectangle
     """The part of the first channel that is the picture."""
     yuv: Yuv | None = None
@@ -51,8 +51,8 @@ class Frame:
     def __post_init__(self) -> None:
         # Native code reads by these numbers.
         (left, top, right, bottom), (across, down) = self.window, self.subsampling
-        fits = len(self.channels) in (1, 3) and 0 <= left < right and 0 <= top < bottom
-        fits = fits and across >= 1 and down >= 1
+        fits = len(self.channels) == 3 and 0 <= left < right and 0 <= top < bottom
+        fits = fits and across in (1, 2, 4) and down in (1, 2, 4)
         least = bottom, right
         for channel in self.channels if fits else ():
             fits = fits and channel.dtype == np.uint8 and channel.ndim == 2
@@ -160,7 +160,7 @@ def _channels(planes: Sequence[Array], pixel_format: str) -> tuple[Array, ...]:
         case "rgba" | "bgra", [(_, _, 4)]:
             return _colours(first, pixel_format)
         case "grey" | "gray", [(_, _)] | [(_, _, 1)]:
-            return (first if first.ndim == 2 else first[..., 0],)
+            return (first if first.ndim == 2 else first[..., 0],) * 3
         case "nv12" | "nv21", [(rows, columns)] if not rows % 3 and not columns % 2:
             return _channels((first[: rows // 3 * 2], first[rows // 3 * 2 :]), pixel_format)
         case "nv12" | "nv21", [(_, _), (_, _) | (_, _, 2)]:

@@ -20,7 +20,17 @@ from pipeline.stream.colours import Yuv, colour_matrix
 from pipeline.stream.frames import Frame, Rectangle, Size, clipped
 from pipeline.stream.image_input import ImageInput, PerChannel, picture_layouts
 from pipeline.stream.placement import Placement, place
-from workloads.layers.images import ADDRESSES, FRAME_TYPES, GEOMETRY, Geometry, ReadFrame, Sweep
+from workloads.layers.images import (
+    ACROSS,
+    ADDRESSES,
+    DOWN,
+    FRAME_TYPES,
+    GEOMETRY,
+    Geometry,
+    ReadFrame,
+    Spacing,
+    Sweep,
+)
 from workloads.nodes import apply
 
 _PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255), (-128, 127))
@@ -177,19 +187,24 @@ class Preprocessor:
     ) -> tuple[Array, Array]:
         placement = self._placement(window[2] - window[0], window[3] - window[1])
 
-        def sweep(source: int, axis: int) -> Sweep[float]:
+        def sweep(axis: int) -> Sweep[float]:
             pitch, origin = placement.pitch[axis], window[axis]
             width = pitch if self.options.resize == "area" else 1
             first = placement.seen[axis] - placement.inner[axis] * pitch + (pitch - width) / 2
             low, high = placement.region[axis::2]
-            in_pixels = origin + first, pitch, min(width, high - low), origin + low, origin + high
-            step = subsampling[axis] if source else 1
-            return Sweep._make([*(x / step for x in in_pixels), strides[source][1 - axis]])
+            return Sweep(origin + first, pitch, min(width, high - low), origin + low, origin + high)
 
-        sweeps = [(sweep(source, 0), sweep(source, 1)) for source in range(len(strides))]
-        colours = colour_matrix(len(strides), yuv, self.order)
+        spacings = [
+            [Spacing(across.bit_length() - 1, x), Spacing(down.bit_length() - 1, y)]
+            for (across, down), (y, x) in zip(
+                [(1, 1), subsampling, subsampling], strides, strict=True
+            )
+        ]
+        colours = colour_matrix(yuv, self.order)
         sized = np.empty((*placement.size, 0), np.float32)
-        return Geometry.pack(placement.inner, colours, sweeps), sized
+        return Geometry.pack(
+            placement.inner, [sweep(ACROSS), sweep(DOWN)], spacings, colours
+        ), sized
 
 
 def _decoded(picture: object) -> Frame:

@@ -14,10 +14,10 @@ Number = TypeVar("Number")
 
 
 class Sweep(NamedTuple, Generic[Number]):
-    """How outputs cover one axis of one source channel, in units of that channel's samples.
+    """How outputs cover one axis of a frame, in pixels.
 
-    Output i is the mean over `width` samples from `start + i * pitch`, moved to lie within `low`
-    and `high`. A width of one pixel is linear interpolation, and one of `pitch` is an area resize.
+    Output i is the mean over `width` pixels from `start + i * pitch`, moved to lie within `low`
+    and `high`. A width of 1 is linear interpolation, and one of `pitch` is an area resize.
     """
 
     start: Number
@@ -25,8 +25,16 @@ class Sweep(NamedTuple, Generic[Number]):
     width: Number
     low: Number
     high: Number
+
+
+class Spacing(NamedTuple, Generic[Number]):
+    """Along one axis, a channel's sample for pixel i lies `(i >> shift) * stride` bytes on."""
+
+    shift: Number
     stride: Number
-    """In bytes, and of either sign."""
+
+
+ACROSS, DOWN = 0, 1
 
 
 @dataclass(frozen=True)
@@ -37,49 +45,44 @@ class Geometry(Generic[Number]):
 
     @staticmethod
     def pack(
-        inner: Sequence[int], colours: Array, sweeps: Sequence[tuple[Sweep[float], Sweep[float]]]
+        inner: Sequence[int],
+        sweeps: Sequence[Sweep[float]],
+        spacings: Sequence[Sequence[Spacing[int]]],
+        colours: Array,
     ) -> Array:
-        packed = np.zeros(GEOMETRY.shape)
-        packed[:5] = len(sweeps), *inner
-        packed[5 : 5 + colours.size] = colours.ravel()
-        packed[17 : 17 + 12 * len(sweeps)] = np.ravel(sweeps)
-        return packed
-
-    @property
-    def sources(self) -> Number:
-        """How many channels the frame has: 1 or 3."""
-        return self.numbers[0]
+        parts = inner, sweeps, spacings, np.resize(colours, (3, 4))
+        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
 
     @property
     def inner(self) -> list[Number]:
         """The left, top, right and bottom of the outputs that are not padding."""
-        return self._run(1, 4)
+        return self._run(0, 4)
+
+    def sweep(self, axis: int) -> Sweep[Number]:
+        return Sweep(*self._run(4 + 5 * axis, 5))
+
+    def spacing(self, source: int, axis: int) -> Spacing[Number]:
+        return Spacing(*self._run(14 + 4 * source + 2 * axis, 2))
 
     def colour(self, channel: int) -> list[Number]:
         """An output channel's level: a factor for each of three sources, and then a constant."""
-        return self._run(5 + 4 * channel, 4)
-
-    def across(self, source: int) -> Sweep[Number]:
-        return Sweep(*self._run(17 + 12 * source, 6))
-
-    def down(self, source: int) -> Sweep[Number]:
-        return Sweep(*self._run(23 + 12 * source, 6))
+        return self._run(26 + 4 * channel, 4)
 
     def _run(self, start: int, count: int) -> list[Number]:
         return [self.numbers[start + index] for index in range(count)]
 
 
 ADDRESSES = TensorInfo((3,), "int64")
-GEOMETRY = TensorInfo((53,), "float64")
+GEOMETRY = TensorInfo((38,), "float64")
 FRAME_TYPES = (FLOAT32, UINT8, INT8, INT16)
 
 
 @dataclass(frozen=True)
 class ReadFrame(Layer):
-    """Resizes a frame, converts its colours to levels of 0 to 255, and gives level * gain + bias.
+    """Converts a frame's colours to levels of 0 to 255, resizes it, and gives level * gain + bias.
 
-    The frame is not a tensor, so that one plan serves every size. The inputs are the address of
-    each of its channels of bytes, and a `Geometry`; whoever makes them vouches for that memory.
+    The frame is not a tensor, so that one plan serves every size. The inputs are the addresses of
+    its three channels of bytes, and a `Geometry`; whoever makes them vouches for that memory.
     The output is [1, height, width, channels], rounded and saturated if it holds integers.
     """
 

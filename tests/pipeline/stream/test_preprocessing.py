@@ -82,7 +82,7 @@ def test_area_is_opencvs(size):
     ],
 )
 def test_pixel_formats_with_padded_rows(pixel_format, shape, code):
-    padded = RANDOM.integers(90, 165, (shape[0], 100, *shape[2:]), np.uint8)  # within the gamut
+    padded = RANDOM.integers(16, 241, (shape[0], 100, *shape[2:]), np.uint8)
     pixels = padded[:, :84]
     expected = cv2.resize(np.float32(cv2.cvtColor(pixels.copy(), code)), (31, 17))
     np.testing.assert_allclose(resized(pixels, 31, 17, pixel_format=pixel_format), expected, atol=1)

@@ -11,6 +11,7 @@ SHAPES = {
     "bgra": lambda h, w: [(h, w, 4)],
     "grey": lambda h, w: [(h, w)],
     "nv12": lambda h, w: [(h, w), (-(-h // 2), -(-w // 2), 2)],
+    "nv21": lambda h, w: [(h, w), (-(-h // 2), -(-w // 2), 2)],
     "i420": lambda h, w: [(h, w), *[(-(-h // 2), -(-w // 2))] * 2],
     "yuyv": lambda h, w: [(h, w + w % 2, 2)],
 }

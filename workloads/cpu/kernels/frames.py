@@ -1,7 +1,8 @@
 """From a camera frame to a model's input, one output row at a time.
 
-Each source channel is resized into a line of floats, reading only the samples that count. Colour
-conversion, normalisation and quantisation then work on the lines, at the output's size.
+Only the source pixels that an output blends are read. Each is converted and clipped before it is
+blended: at a sharp edge, YUV often lies outside RGB's range, and clipping afterwards differs by
+up to 8 levels from converting the whole frame first.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from workloads.cpu.simd import Block, Pointer, Vector, fma, join, native, select
 from workloads.cpu.simd.integers import nearest_integer
 from workloads.cpu.simd.structs import bytes_at
 from workloads.cpu.simd.values import listed
-from workloads.layers.images import Geometry, Sweep
+from workloads.layers.images import ACROSS, DOWN, Geometry, Spacing, Sweep
 
 _WORD = 4
 
@@ -33,17 +34,18 @@ class FrameArguments(Block):
 
 
 class Lines(NamedTuple):
-    """One source channel's part of the scratch memory, with a word for each output column."""
+    """The scratch memory: lines with a word for each output column."""
 
-    resized: Pointer
-    offsets: Pointer
-    """Of the word of a source row that holds both of the column's samples."""
-    left_shifts: Pointer
-    right_shifts: Pointer
+    levels: list[Pointer]
+    """The row so far, for each output channel."""
     right_shares: Pointer
+    offsets: list[Pointer]
+    """For each source channel, of the word of a row that holds both of the column's samples."""
+    left_shifts: list[Pointer]
+    right_shifts: list[Pointer]
 
 
-SCRATCH_BYTES_PER_COLUMN = 3 * len(Lines._fields) * _WORD
+SCRATCH_BYTES_PER_COLUMN = 13 * _WORD
 
 
 @dataclass(frozen=True)
@@ -58,116 +60,110 @@ class Frames(Kernel):
 
     @native
     def run(self, args: FrameArguments, begin: int, end: int, scratch: Pointer) -> int:
-        sources, top, bottom = _outline(args)
-        for source in range(sources):
-            if _pairs_fit_words(args, source):
-                for column in range(0, args.width, self.lanes):
-                    self.tabulate(args, scratch, source, column)
+        by_words, is_interleaved = _pairs_fit_words(args), _chroma_is_interleaved(args)
+        for column in range(0, args.width if by_words else 0, self.lanes):
+            self.tabulate(args, scratch, column, is_interleaved)
+        colours = _colours(args)
         for row in range(begin, end):
-            is_inside = top <= row < bottom
-            for source in range(sources if is_inside else 0):
-                if _pairs_fit_words(args, source):
-                    self.resize_by_words(args, scratch, source, row)
+            first, stop, left, right = _outline(args, row)
+            for y in range(first, stop if by_words else first):
+                rows, share = _source_rows(args, y), _row_share(args, row, y)
+                if is_interleaved:
+                    shared = _with_chroma_as_one(args, rows)
+                    for column in range(0, args.width, self.lanes):
+                        self.add_pairs(args, scratch, colours, shared, share, y > first, column)
                 else:
-                    self.resize_by_bytes(args, scratch, source, row)
-            lines, colours, left, right = _row_settings(args, scratch, is_inside)
+                    for column in range(0, args.width, self.lanes):
+                        self.add_pairs(args, scratch, colours, rows, share, y > first, column)
+            for column in range(0, 0 if by_words else args.width, self.lanes):
+                levels = self.nothing(args)
+                for tap in range(_taps_across(args)):
+                    offsets, shares = self.tap(args, column, tap)
+                    for y in range(first, stop):
+                        weights = shares * _row_share(args, row, y)
+                        levels = _add_bytes(
+                            levels, colours, _source_rows(args, y), offsets, weights
+                        )
+                _keep(args, scratch, column, levels)
             for column in range(0, args.width, self.lanes):
-                self.finish(args, lines, colours, left, right, row, column)
+                self.finish(args, scratch, left, right, row, column)
         return 0
 
     @unrolled
-    def tabulate(self, args: FrameArguments, scratch: Pointer, source: int, column: int) -> None:
-        sweep, lines = _geometry(args).across(source), _lines(args, scratch, source)
-        start, stride = _start(sweep, self._columns(column)), sweep.stride.astype(INT32)
-        left, last = start.astype(INT32), _last(sweep).astype(INT32)
-        right = (left + 1).at_most(last)
-        # Near the end of a row the word starts early, so as not to read past it.
-        offset = (left * stride).at_most(last * stride - (_WORD - 1))
-        (lines.offsets + column).store(offset)
-        (lines.left_shifts + column).store((left * stride - offset) * 8)
-        (lines.right_shifts + column).store((right * stride - offset) * 8)
-        (lines.right_shares + column).store(_share(sweep, start, left + 1))
-
-    @native
-    def resize_by_words(
-        self, args: FrameArguments, scratch: Pointer, source: int, row: int
+    def tabulate(
+        self, args: FrameArguments, scratch: Pointer, column: int, is_interleaved: bool
     ) -> None:
-        first, stop = _source_rows(args, source, row)
-        for y in range(first, stop, 2):
-            upper = _source_row(args, source, row, y)
-            if y + 1 < stop:
-                lower = _source_row(args, source, row, y + 1)
-                for column in range(0, args.width, self.lanes):
-                    self.add_pairs(args, scratch, source, column, y > first, (upper, lower))
-            else:
-                for column in range(0, args.width, self.lanes):
-                    self.add_pairs(args, scratch, source, column, y > first, (upper,))
-        return
+        sweep, lines = _geometry(args).sweep(ACROSS), _lines(args, scratch, column)
+        start = _start(sweep, self._columns(column))
+        left, last = start.astype(INT32), _last(sweep)
+        lines.right_shares.store(_share(sweep, start, left + 1))
+        for source in range(3):
+            spacing, skew, slack = _spacing(args, source, ACROSS), 0, 0
+            if source:  # one word serves both, from whichever of them comes first
+                slack = select(is_interleaved, 1, 0)
+                skew = slack * (args.addresses[source] > args.addresses[3 - source]).astype(INT64)
+            # Near the end of a row the word starts early, so as not to read past it.
+            offset = _offset(spacing, left).at_most(_offset(spacing, last) + slack - (_WORD - 1))
+            lines.offsets[source].store(offset)
+            for shifts, x in ((lines.left_shifts, left), (lines.right_shifts, left + 1)):
+                shifts[source].store((_offset(spacing, x.at_most(last)) + skew - offset) * 8)
 
     @unrolled
     def add_pairs(
         self,
         args: FrameArguments,
         scratch: Pointer,
-        source: int,
-        column: int,
+        colours: list[list[Vector]],
+        rows: list[Pointer],
+        share: Vector,
         is_begun: bool,
-        rows: tuple[tuple[Pointer, Vector], ...],
+        column: int,
     ) -> None:
-        lines = Lines(*(line + column for line in _lines(args, scratch, source)))
-        offsets = [lines.offsets[lane] for lane in range(self.lanes)]
-        shifts = lines.left_shifts.load(self.lanes), lines.right_shifts.load(self.lanes)
-        total = select(is_begun, lines.resized.load(self.lanes), 0)
-        for samples, share in rows:
-            # Plain loads, since gather instructions are slower than these on most CPUs.
-            words = join([(samples + offset).view(INT32)[0] for offset in offsets])
-            left, right = ((words >> shift & 255).astype(FLOAT32) for shift in shifts)
-            blended = fma(right - left, lines.right_shares.load(self.lanes), left)
-            total = fma(blended, share, total)
-        lines.resized.store(total)
-
-    @native
-    def resize_by_bytes(
-        self, args: FrameArguments, scratch: Pointer, source: int, row: int
-    ) -> None:
-        first, stop = _source_rows(args, source, row)
-        for column in range(0, args.width, self.lanes):
-            total = splat(0, FLOAT32, self.lanes)
-            for tap in range(_taps_across(args, source)):
-                offsets, shares = self.tap(args, source, column, tap)
-                for y in range(first, stop):
-                    total = _add_bytes(total, _source_row(args, source, row, y), offsets, shares)
-            (_resized(args, scratch, source) + column).store(total)
-        return
+        lines, lanes = _lines(args, scratch, column), self.lanes
+        # Plain loads, since gather instructions are slower than these on most CPUs.
+        words = [
+            join([(row + offsets[lane]).view(INT32)[0] for lane in range(lanes)])
+            for row, offsets in zip(rows, lines.offsets, strict=False)
+        ]
+        left, right = (
+            _converted(
+                colours,
+                [
+                    words[min(i, len(words) - 1)] >> line.load(lanes) & 255
+                    for i, line in enumerate(shifts)
+                ],
+            )
+            for shifts in (lines.left_shifts, lines.right_shifts)
+        )
+        for line, a, b in zip(lines.levels, left, right, strict=False):
+            blended = fma(b - a, lines.right_shares.load(lanes), a)
+            line.store(fma(blended, share, select(is_begun, line.load(lanes), 0)))
 
     @unrolled
-    def tap(
-        self, args: FrameArguments, source: int, column: int, tap: int
-    ) -> tuple[list[Vector], Vector]:
-        sweep = _geometry(args).across(source)
+    def nothing(self, args: FrameArguments) -> list[Vector]:
+        return [splat(0, FLOAT32, self.lanes) for _ in args.gains]
+
+    @unrolled
+    def tap(self, args: FrameArguments, column: int, tap: int) -> tuple[list[list[Vector]], Vector]:
+        sweep = _geometry(args).sweep(ACROSS)
         start = _start(sweep, self._columns(column))
         cells = start.astype(INT32) + tap
-        inside = cells.at_most(_last(sweep)).astype(INT64)
-        return (inside * sweep.stride.astype(INT64)).split(1), _share(sweep, start, cells)
+        x = cells.at_most(_last(sweep)).astype(INT64)
+        offsets = [_offset(_spacing(args, source, ACROSS), x).split(1) for source in range(3)]
+        return offsets, _share(sweep, start, cells)
 
     @unrolled
     def finish(
-        self,
-        args: FrameArguments,
-        lines: list[Pointer],
-        colours: list[list[Vector]],
-        left: int,
-        right: int,
-        row: int,
-        column: int,
+        self, args: FrameArguments, scratch: Pointer, left: int, right: int, row: int, column: int
     ) -> None:
-        sources, columns = [(p + column).load(self.lanes) for p in lines], self._columns(column)
-        is_inside, values = (columns >= left) & (columns < right), []
-        for channel, (*factors, level) in enumerate(colours):
-            for source, factor in zip(sources, factors, strict=True):
-                level = fma(source, factor, level)
-            level = select(is_inside, level.at_least(0).at_most(255), args.padding[channel])
-            values.append(fma(level, args.gains[channel], args.biases[channel]))
+        columns, lines = self._columns(column), _lines(args, scratch, column).levels
+        is_inside = (columns >= left) & (columns < right)
+        values = [
+            fma(select(is_inside, line.load(self.lanes), padding), gain, bias)
+            for line, padding, gain, bias in zip(
+                lines, args.padding, args.gains, args.biases, strict=False
+            )
+        ]
         if args.out.dtype.kind != "f":
             limits = np.iinfo(args.out.dtype)
             values = [nearest_integer(v.at_least(limits.min).at_most(limits.max)) for v in values]
@@ -186,10 +182,28 @@ def _geometry(args: FrameArguments) -> Geometry[Any]:
     return Geometry(args.geometry)  # type: ignore[arg-type]
 
 
-def _lines(args: FrameArguments, scratch: Pointer, source: int) -> Lines:
-    types = (FLOAT32, INT32, INT32, INT32, FLOAT32)
-    start = scratch.view(INT32) + source * len(types) * args.room
-    return Lines(*((start + at * args.room).view(dtype) for at, dtype in enumerate(types)))
+def _lines(args: FrameArguments, scratch: Pointer, column: int) -> Lines:
+    count = SCRATCH_BYTES_PER_COLUMN // _WORD
+    lines = [scratch.view(INT32) + (index * args.room + column) for index in range(count)]
+    *levels, shares = (line.view(FLOAT32) for line in lines[:4])
+    return Lines(levels, shares, lines[4:7], lines[7:10], lines[10:])
+
+
+def _spacing(args: FrameArguments, source: int, axis: int) -> Spacing[Vector]:
+    return Spacing(*(x.astype(INT64) for x in _geometry(args).spacing(source, axis)))
+
+
+def _offset(spacing: Spacing[Vector], pixel: Any) -> Any:
+    return (pixel >> spacing.shift) * spacing.stride
+
+
+def _converted(colours: list[list[Vector]], samples: list[Vector]) -> list[Vector]:
+    sources, levels = [sample.astype(FLOAT32) for sample in samples], []
+    for *factors, level in colours:
+        for source, factor in zip(sources, factors, strict=True):
+            level = fma(source, factor, level)
+        levels.append(level.at_least(0).at_most(255))
+    return levels
 
 
 def _start(sweep: Sweep[Vector], index: Vector | int) -> Vector:
@@ -203,73 +217,92 @@ def _ceiling(x: Vector) -> Any:
 
 
 def _last(sweep: Sweep[Vector]) -> Any:
-    return _ceiling(sweep.high) - 1
+    return sweep.high.astype(INT64) - 1
 
 
 def _share(sweep: Sweep[Vector], start: Vector, cell: Any) -> Vector:
-    """The part of the output from `start` that the sample `cell` makes up."""
+    """The part of the output from `start` that the pixel `cell` makes up."""
     edge = cell.astype(FLOAT64)
     covered = (start + sweep.width).at_most(edge + 1) - start.at_least(edge)
     return (covered.at_least(0) * (1 / sweep.width)).astype(FLOAT32)
 
 
 @unrolled
-def _outline(args: FrameArguments) -> tuple[int, int, int]:
+def _colours(args: FrameArguments) -> list[list[Vector]]:
     geometry = _geometry(args)
-    _, top, _, bottom = geometry.inner
-    return geometry.sources.astype(INT64), top.astype(INT64), bottom.astype(INT64)
+    return [[x.astype(FLOAT32) for x in geometry.colour(c)] for c in range(len(args.gains))]
 
 
 @unrolled
-def _pairs_fit_words(args: FrameArguments, source: int) -> bool:
-    """Whether each output blends just two samples of a row, which one load can fetch."""
-    sweep = _geometry(args).across(source)
-    stride = sweep.stride.astype(INT64)
-    return (sweep.width <= 1) & (stride < _WORD) & (_last(sweep) * stride >= _WORD - 1)
-
-
-@unrolled
-def _taps_across(args: FrameArguments, source: int) -> int:
-    return _ceiling(_geometry(args).across(source).width) + 1
-
-
-@unrolled
-def _source_rows(args: FrameArguments, source: int, row: int) -> tuple[Any, Any]:
-    sweep = _geometry(args).down(source)
+def _outline(args: FrameArguments, row: int) -> tuple[Any, int, int, int]:
+    """An output row's range of source rows, and of inner columns. Padding has none of either."""
+    left, top, right, bottom = (edge.astype(INT64) for edge in _geometry(args).inner)
+    sweep, is_inside = _geometry(args).sweep(DOWN), (top <= row) & (bottom > row)
     start = _start(sweep, row)
-    return start.astype(INT64), _ceiling((start + sweep.width).at_most(sweep.high))
+    stop = _ceiling((start + sweep.width).at_most(sweep.high))
+    return start.astype(INT64), select(is_inside, stop, 0), left, select(is_inside, right, 0)
 
 
 @unrolled
-def _source_row(args: FrameArguments, source: int, row: int, y: int) -> tuple[Pointer, Vector]:
-    """The samples of source row `y`, and their share in the output's `row`."""
-    sweep = _geometry(args).down(source)
-    samples = bytes_at(args.addresses[source] + y * sweep.stride.astype(INT64))
-    return samples, _share(sweep, _start(sweep, row), y)
+def _pairs_fit_words(args: FrameArguments) -> Any:
+    """Whether each output blends just two pixels of a row, and one load can fetch both samples."""
+    sweep = _geometry(args).sweep(ACROSS)
+    fits = sweep.width <= 1
+    for spacing in (_spacing(args, source, ACROSS) for source in range(3)):
+        fits &= (spacing.stride < _WORD) & (_offset(spacing, _last(sweep)) >= _WORD - 1)
+    return fits
+
+
+@unrolled
+def _chroma_is_interleaved(args: FrameArguments) -> Any:
+    """As in NV12, where a word holds both samples of the last two channels."""
+    is_so = (abs(args.addresses[1] - args.addresses[2]) == 1) & (
+        _spacing(args, 1, ACROSS).stride == 2
+    )
+    for axis in (ACROSS, DOWN):
+        for u, v in zip(_spacing(args, 1, axis), _spacing(args, 2, axis), strict=True):
+            is_so &= u == v
+    return is_so
+
+
+@unrolled
+def _with_chroma_as_one(args: FrameArguments, rows: list[Pointer]) -> list[Pointer]:
+    return [rows[0], select(args.addresses[1] < args.addresses[2], rows[1], rows[2])]
+
+
+@unrolled
+def _taps_across(args: FrameArguments) -> int:
+    return _ceiling(_geometry(args).sweep(ACROSS).width) + 1
+
+
+@unrolled
+def _source_rows(args: FrameArguments, y: int) -> list[Pointer]:
+    return [bytes_at(args.addresses[i] + _offset(_spacing(args, i, DOWN), y)) for i in range(3)]
+
+
+@unrolled
+def _row_share(args: FrameArguments, row: int, y: int) -> Vector:
+    sweep = _geometry(args).sweep(DOWN)
+    return _share(sweep, _start(sweep, row), y)
 
 
 @unrolled
 def _add_bytes(
-    total: Vector, row: tuple[Pointer, Vector], offsets: list[Vector], shares: Vector
-) -> Vector:
-    samples, share = row
-    found = join([samples[offset] for offset in offsets])
-    return fma(found.astype(INT32).astype(FLOAT32), shares * share, total)
+    levels: list[Vector],
+    colours: list[list[Vector]],
+    rows: list[Pointer],
+    offsets: list[list[Vector]],
+    shares: Vector,
+) -> list[Vector]:
+    samples = [
+        join([row[at] for at in each]).astype(INT32)
+        for row, each in zip(rows, offsets, strict=True)
+    ]
+    found = _converted(colours, samples)
+    return [fma(x, shares, level) for x, level in zip(found, levels, strict=True)]
 
 
 @unrolled
-def _resized(args: FrameArguments, scratch: Pointer, source: int) -> Pointer:
-    return _lines(args, scratch, source).resized
-
-
-@unrolled
-def _row_settings(
-    args: FrameArguments, scratch: Pointer, is_inside: bool
-) -> tuple[list[Pointer], list[list[Vector]], int, int]:
-    """A grey frame's one line stands for all three, and a row of padding has no inner columns."""
-    geometry = _geometry(args)
-    last = geometry.sources.astype(INT64) - 1
-    lines = [_resized(args, scratch, last.at_most(source)) for source in range(3)]
-    colours = [[x.astype(FLOAT32) for x in geometry.colour(c)] for c in range(len(args.gains))]
-    left, _, right, _ = (edge.astype(INT64) for edge in geometry.inner)
-    return lines, colours, left, select(is_inside, right, 0)
+def _keep(args: FrameArguments, scratch: Pointer, column: int, levels: list[Vector]) -> None:
+    for line, level in zip(_lines(args, scratch, column).levels, levels, strict=False):
+        line.store(level)

@@ -10,7 +10,7 @@ from workloads.cpu.lowering.registry import lowers
 from workloads.cpu.lowering.site import Site
 from workloads.layers.images import ReadFrame
 
-_NANOSECONDS_PER_PIXEL = 2
+_NANOSECONDS_PER_PIXEL = 3
 
 
 @lowers(ReadFrame)
