@@ -27,6 +27,19 @@ class ConstantStore:
         self._block: Callable[[], Array | None] = lambda: None
         self._start = self._size = self._used = 0
         self._stored: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+        self._derived: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+    def derived(self, source: Array, recipe: Hashable, make: Callable[[], Array]) -> TensorHandle:
+        """Stores `make()`, unless an earlier plan had it from the same memory by that recipe."""
+        key = (address_of(source), source.shape, source.strides, source.dtype, recipe)
+        if (stored := self._derived.get(key)) is not None:
+            return TensorHandle.of_constant(stored)
+        handle = self.store(make())
+        self._derived[key] = cast(Array, handle.constant)
+        # Once the source is freed, its address may be another array's.
+        owner = source.base if isinstance(source.base, np.ndarray) else source
+        weakref.finalize(owner, self._derived.pop, key, None).atexit = False
+        return handle
 
     def store(self, value: Array) -> TensorHandle:
         data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)

@@ -12,6 +12,7 @@ from workloads.workload import NativeCall, Workload
 
 # In nanoseconds, by the workloads' own rough estimates.
 _SMALLEST_SHARED_RUN = 25_000
+_WAIT_FOR_EACH_LANE = 100
 _SMALLEST_CHUNK = 600
 _USUAL_CHUNK = 50_000
 _LONGEST_CHUNK = 2_000_000  # what cancelling or a more urgent run may have to wait for
@@ -46,9 +47,11 @@ class Task:
 
 
 def seats_for(steps: Sequence[Step], threads: int) -> int:
-    """Waking a second worker would cost a tiny run more than it saves."""
+    """Waking a worker costs a tiny run more than it saves, and each one lengthens every phase."""
     total = sum(step.call.nanoseconds for step in steps if step.call)
-    return threads if total >= _SMALLEST_SHARED_RUN else 1
+    if total < _SMALLEST_SHARED_RUN:
+        return 1
+    return min(threads, max(2, int(math.sqrt(total / len(steps) / _WAIT_FOR_EACH_LANE))))
 
 
 def cut_into_tasks(steps: Sequence[Step], seats: int) -> list[Task]:

@@ -19,7 +19,8 @@ from workloads.rewrite import Network, Site, rewrite
 _LARGE_TENSOR = 256 << 10
 _BAND_BYTES = 160 << 10
 _LONGEST_CHAIN = 6
-_FEWEST_BANDS = 2
+_FEWEST_BANDS = 4
+"""Threads share out whole bands."""
 _FEWEST_PIXELS = 8
 """In a band. With fewer, fetching the weights once more costs more than the band saves."""
 _MOST_WEIGHTS_PER_PIXEL = 48 << 10
@@ -98,6 +99,7 @@ def _band(run: Sequence[Node]) -> int | None:
     weights = sum(map(_weight_bytes, run))
     pixels = min(node.output.shape[2] for node in run)
     fewest = max(_FEWEST_PIXELS, weights // _MOST_WEIGHTS_PER_PIXEL)
-    most = min(rows, rows * run[0].output.shape[0] // _FEWEST_BANDS)
+    is_on_tiles = isinstance(head_of(run[-1].layer), _ON_TILES)
+    most = min(rows, rows * run[0].output.shape[0] // (2 if is_on_tiles else _FEWEST_BANDS))
     least = -(-fewest // pixels)
     return max(least, min(most, _BAND_BYTES // row_bytes)) if least <= most else None

@@ -20,6 +20,13 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
     return np.concatenate([array, zeros], axis)
 
 
+def as_half(weights: Array, half: DataType) -> Array:
+    """Their bits in a 16-bit float type, or they as they are if some lie beyond its range."""
+    with np.errstate(over="ignore"):
+        rounded = weights.astype(half)
+    return rounded.view(np.uint16) if np.isfinite(rounded).all() else weights
+
+
 def centred_bias(
     bias: Array, weights: Array, zero_point: int, x: DataType, target: Target
 ) -> Array:

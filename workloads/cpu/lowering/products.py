@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from memory import Array, Shape
+from memory import Array, Shape, TensorHandle
 from memory.allocation import ALIGNMENT
 from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
 from workloads.cpu.kernels.convolution import ConvolutionArguments, TileKernel
@@ -101,41 +99,35 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
     stays_narrow = (
         x == INT16 and product.pixels < _FEW_PIXELS and -128 <= weights.min() <= weights.max() < 128
     )
-    stored = (weights - offset if offset else weights).astype(
-        INT8 if x == UINT8 or stays_narrow else x, copy=False
-    )
+    dtype = INT8 if x == UINT8 or stays_narrow else x
     half = site.constants.weight_type if x == FLOAT32 else None
-    if half is not None and (bits := _as_half(stored, half)) is not None:
-        stored = bits
-    filters = stored.reshape(product.groups, product.filters, -1, product.depth)
-    step = product.group * tile.fold
-    packed = packing.pack_panels(filters, step, lanes // tile.fold, tile.vectors)
+    shape = (product.groups, product.filters, -1, product.depth)
+    order = (product.group * tile.fold, lanes // tile.fold, tile.vectors)
+
+    def pack() -> Array:
+        stored = (weights - offset if offset else weights).astype(dtype, copy=False)
+        narrowed = stored if half is None else packing.as_half(stored, half)
+        return packing.pack_panels(narrowed.reshape(shape), *order)
+
+    packed = site.constants.derived(weights, (dtype, shape, order), pack)
     centred = packing.centred_bias(bias, weights, product.zero_point, x, site.target)
     if product.is_crossed:
-        centred = centred - packing.crossed_products(stored)
+        centred = centred - packing.crossed_products(weights)
     biases = packing.pack_bias(centred.reshape(product.groups, -1), tile.fold, lanes)
 
-    def by_group(array: Array, panel_stride: int) -> Operand:
+    def by_group(handle: TensorHandle, panel_stride: int) -> Operand:
         outer = [0] * len(product.lines)
-        outer[0] = array.shape[1] if product.groups > 1 else 0
-        strides = (*stride_arguments(outer, fixed=0), Fixed(panel_stride))
-        return Operand(data=site.constants.store(array), strides=strides)
+        outer[0] = handle.info.shape[1] if product.groups > 1 else 0
+        return Operand(data=handle, strides=(*stride_arguments(outer, 0), Fixed(panel_stride)))
 
-    panel = lanes * tile.vectors
-    bias_operand = by_group(biases, panel)
+    panel, size = lanes * tile.vectors, packed.info.nbytes // product.groups
+    bias_operand = by_group(site.constants.store(biases), panel)
     weight_operand = by_group(packed, panel * product.steps * product.group // tile.fold)
-    made = call(site, product, tile, weight_operand, bias_operand, packed[0].nbytes, offset)
-    if half is None or stored.dtype == x:
+    made = call(site, product, tile, weight_operand, bias_operand, size, offset)
+    if half is None or packed.info.dtype == x:
         return made
     assert isinstance(made.kernel, TileKernel)
     return replace(made, kernel=replace(made.kernel, half=half.name))
-
-
-def _as_half(weights: Array, half: DataType) -> Array | None:
-    """Their bits in a 16-bit float type, unless some lie beyond its range."""
-    with np.errstate(over="ignore"):
-        rounded = weights.astype(half)
-    return rounded.view(np.uint16) if np.isfinite(rounded).all() else None
 
 
 def call(
