@@ -9,17 +9,21 @@ from memory.waiting import OverloadedError
 from pipeline.errors import ModelError
 from pipeline.graph import ops
 from pipeline.graph.builder import Graph
-from pipeline.runtime.debugging import DebugEvent
+from pipeline.runtime.debugging import DebugEvent, Tap
 from pipeline.runtime.limits import MemoryNeed, MemoryUsage, memory_usage, set_memory_limit
 from pipeline.runtime.loading import load, load_async
 from pipeline.runtime.model import Model
+from pipeline.runtime.observing import NodeInfo
+from pipeline.runtime.signature import Inputs
 from pipeline.runtime.state import State
 from pipeline.runtime.timing import Timing
 from workloads.custom.operation import custom
+from workloads.debug import Statistics
 from workloads.errors import CompileError, ExecutionError, UnsupportedError
 from workloads.nodes import Tensor
 
 if TYPE_CHECKING:
+    from pipeline.runtime.profiling import Profile
     from pipeline.stream.classification import Category, mask, top_k
     from pipeline.stream.detection import Detection, detections, nms
     from pipeline.stream.errors import SourceError
@@ -40,19 +44,24 @@ __all__ = [
     "Frame",
     "Graph",
     "ImageInput",
+    "Inputs",
     "InvalidArgumentError",
     "MemoryLimitError",
     "MemoryNeed",
     "MemoryUsage",
     "Model",
     "ModelError",
+    "NodeInfo",
     "OverloadedError",
     "PipelineError",
+    "Profile",
     "Quantization",
     "Result",
     "SourceError",
     "State",
+    "Statistics",
     "Stream",
+    "Tap",
     "Tensor",
     "TensorInfo",
     "Timing",
@@ -77,6 +86,7 @@ _LAZY = {
     "Detection": "pipeline.stream.detection",
     "Frame": "pipeline.stream.frames",
     "ImageInput": "pipeline.stream.image_input",
+    "Profile": "pipeline.runtime.profiling",
     "Result": "pipeline.stream.results",
     "SourceError": "pipeline.stream.errors",
     "Stream": "pipeline.stream.streams",

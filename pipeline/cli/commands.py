@@ -4,9 +4,12 @@ import typer
 
 from pipeline.cli.backends import backends
 from pipeline.cli.bench import bench
+from pipeline.cli.compare import compare
 from pipeline.cli.inspect import inspect
+from pipeline.cli.profile import profile
 from pipeline.cli.run import run
 from pipeline.cli.serve import serve
+from pipeline.cli.trace import trace
 from pipeline.cli.warm import warm
 
 app = typer.Typer(
@@ -17,5 +20,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, inspect, bench, serve, warm, backends):
+for command in (run, inspect, bench, trace, compare, profile, serve, warm, backends):
     app.command()(command)

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from memory import InvalidArgumentError, TensorInfo
 from pipeline.cli import options
+from pipeline.cli.saving import require_not_input
 from pipeline.cli.shapes import with_batch
 from pipeline.cli.terminal import columns, note, say
 from pipeline.graph.program import Metadata
@@ -19,12 +21,21 @@ def inspect(
     shapes: options.Shapes = None,
     values: options.Inputs = None,
     plan: Annotated[bool, typer.Option(help="Show each node's kernel, and the memory.")] = True,
+    dot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the graph as DOT.")
+    ] = None,
     as_json: options.Json = False,
     backends: options.Backends = None,
 ) -> None:
     """Show a model's inputs, outputs, metadata and plan."""
     with options.loaded(model_file, ["reference"]) as model:
         inputs, outputs, metadata = model.inputs, model.outputs, model.metadata
+        if dot:
+            from pipeline.trace import to_dot
+
+            require_not_input("--dot", dot, [model_file])
+            dot.write_text(to_dot(model), "utf-8")
+            note(f"wrote {dot}")
     given, wanted = options.chosen_inputs(inputs, shapes, values)
     if not as_json:
         say(*_table("Inputs", inputs), *_table("Outputs", outputs), *_about(metadata))

@@ -24,6 +24,9 @@ class Named:
     origin: Origin
     slot: int
     bounded: Bounded | None
+    kind: str
+    inputs: tuple[str, ...]
+    """This and `kind` are those of the operation that makes it."""
 
 
 @dataclass
@@ -107,7 +110,8 @@ def _record(
             segment.bounded[name] = result
             result = result.tensor
         tensors[name] = result
-        segment.named[name] = Named(result, operation.origin, slot, segment.bounded.get(name))
+        bounded, inputs = segment.bounded.get(name), tuple(filter(None, operation.inputs))
+        segment.named[name] = Named(result, operation.origin, slot, bounded, operation.kind, inputs)
 
 
 def _deciding_inputs(

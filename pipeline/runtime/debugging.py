@@ -1,101 +1,181 @@
 """Taps: callbacks that are given a run's intermediate tensors."""
 
-import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Collection, Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import TypeAlias
+from typing import Self, TypeAlias, TypedDict
 
-from memory import Array, InvalidArgumentError, Quantization
+from memory import Array, InvalidArgumentError, Quantization, TensorInfo
 from pipeline.graph.program import Program
-from pipeline.graph.specialise import Segment, extent_name
-from workloads.debug import BoundedDebug
-from workloads.layers import Debug, Strided
-from workloads.nodes import Node, Origin, Tensor, in_order, standing_for
-from workloads.rewrite import Network
+from workloads.debug import Statistics, log_tensor
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class DebugEvent:
+    run: int
+    """A number that the events of one run share."""
+    array: Array | None
+    """In the model's own layout, and the callback's to keep. None from a statistics tap."""
+    statistics: Statistics | None
+    """From a statistics tap only."""
+    info: TensorInfo
+    """The tensor as the model stores it."""
     name: str
     """The tensor's, in the model."""
-    array: Array
-    """In the model's own layout and type. It is the callback's to keep."""
     node: str
+    kind: str
+    """The node's operator, as the file spells it."""
+    inputs: tuple[str, ...]
+    """The names of the tensors that the node reads."""
     guid: int
     """Of the node that makes the tensor. It is the same in every run and plan."""
     slot: int
     recomputed: bool
     """Fusion removed this tensor, so it was computed again on a side branch."""
-    quantization: Quantization | None
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.info.quantization
 
 
 Callback: TypeAlias = Callable[[DebugEvent], object]
 """What it returns is awaited, if it can be."""
+Patterns: TypeAlias = str | Sequence[str]
 
 
-@dataclass(frozen=True, eq=False)
+class TapOptions(TypedDict, total=False):
+    """The keywords of `Tap`."""
+
+    kinds: Patterns
+    every: int
+    runs: int | None
+    local: bool
+    dequantize: bool
+    statistics: bool
+    recompute: bool
+    live: bool
+
+
+_local_taps: ContextVar[frozenset[int]] = ContextVar("local_taps", default=frozenset())
+_next_key = itertools.count().__next__
+
+
 class Tap:
-    callback: Callback
-    patterns: tuple[str, ...]
+    """Made and attached by `Model.debug`. Leaving it as a context manager removes it."""
 
-    def matches(self, name: str) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for pattern in self.patterns)
+    def __init__(
+        self,
+        callback: Callback | None,
+        tensors: Patterns,
+        *,
+        kinds: Patterns = "*",
+        every: int = 1,
+        runs: int | None = None,
+        local: bool = False,
+        dequantize: bool = False,
+        statistics: bool = False,
+        recompute: bool = True,
+        live: bool = False,
+    ) -> None:
+        if callback is not None and not callable(callback):
+            raise InvalidArgumentError(f"callback: expected a function, got {callback!r}")
+        require_positive(every=every, runs=1 if runs is None else runs)
+        self.callback = _log if callback is None else callback
+        self.statistics, self.dequantize = statistics or callback is None, dequantize
+        self.recompute, self.live = recompute, live
+        self._tensors, self._kinds = _listed("tensors", tensors), _listed("kinds", kinds)
+        self._every, self._runs_left, self._seen, self._in_flight = every, runs, 0, 0
+        self._key = _next_key() if local else None
+        self._lock = threading.Lock()
+        self._detach: Callable[[Tap], None] | None = None
+        self.on_finished: Callable[[], None] = lambda: None
+        """Called when the tap has been removed and the last of its runs has ended."""
 
-    def require_a_match(self, names: Collection[str]) -> None:
-        if not any(map(self.matches, names)):
-            some = ", ".join(map(repr, itertools.islice(names, 5)))
-            raise InvalidArgumentError(f"no tensor matches {self.patterns}: the first are {some}")
+    def matches(self, name: str, kind: str) -> bool:
+        kinds = [pattern.lower() for pattern in self._kinds]
+        return _matches(name, self._tensors) and _matches(kind.lower(), kinds)
+
+    def require_a_match(self, program: Program) -> None:
+        operations, names = program.operations, program.tensor_names()
+        if not any(_matches(name, self._tensors) for name in names):
+            some = ", ".join(map(repr, names[:5]))
+            raise InvalidArgumentError(f"no tensor matches {self._tensors}: the first are {some}")
+        # What a branch or a loop holds is known only once it is built.
+        if not any(
+            op.inner_names or any(self.matches(name, op.kind) for name in op.outputs)
+            for op in operations
+        ):
+            kinds = sorted({op.kind for op in operations})
+            raise InvalidArgumentError(
+                f"no tensor matches {self._tensors} and is made by {self._kinds}: "
+                f"the model's operators are {kinds}"
+            )
+
+    def attached(self, detach: Callable[["Tap"], None]) -> None:
+        self._detach = detach
+        if self._key is not None:
+            _local_taps.set(_local_taps.get() | {self._key})
+
+    def joins_run(self) -> bool:
+        """Asked as each run starts. After a yes, `leave_run` is called when that run ends."""
+        if self._key is not None and self._key not in _local_taps.get():
+            return False
+        with self._lock:
+            self._seen += 1
+            if not self._detach or self._runs_left == 0 or (self._seen - 1) % self._every:
+                return False
+            self._in_flight += 1
+            self._runs_left = self._runs_left and self._runs_left - 1
+            return True
+
+    def leave_run(self) -> None:
+        with self._lock:
+            self._in_flight -= 1
+            is_over = not self._in_flight and (not self._detach or self._runs_left == 0)
+        if is_over:
+            self.remove()
+
+    def remove(self) -> None:
+        """From any thread, and any number of times. Runs in flight still call back."""
+        with self._lock:
+            detach, self._detach, is_idle = self._detach, None, not self._in_flight
+        if detach:
+            detach(self)
+        if self._key in _local_taps.get():
+            _local_taps.set(_local_taps.get() - {self._key})
+        if is_idle:
+            self.on_finished()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
 
 
-def tapped_tensors(segment: Segment, taps: Sequence[Tap]) -> dict[str, Tensor]:
-    """Those that the taps ask for, with the extents of any whose size depends on data."""
-    tensors = {}
-    for name, named in segment.named.items():
-        if not named.tensor.is_constant and any(tap.matches(name) for tap in taps):
-            tensors[name] = named.tensor
-            if named.bounded:
-                tensors[extent_name(name)] = named.bounded.extent
-    return tensors
+def require_positive(**counts: object) -> None:
+    for option, count in counts.items():
+        if not isinstance(count, int) or count < 1:
+            raise InvalidArgumentError(f"{option}: expected a positive integer, got {count!r}")
 
 
-def debug_nodes(
-    taps: Sequence[Tap], program: Program, segment: Segment, side: Network, fused: Network
-) -> list[Node]:
-    """`side` leads from the main network to `tapped_tensors`, and `fused` is what runs for it."""
-    nodes = []
-    for name in filter(segment.named.__contains__, side.outputs):
-        origin, slot, bounded = (named := segment.named[name]).origin, named.slot, named.bounded
-        event = partial(
-            DebugEvent,
-            name,
-            node=origin.name,
-            guid=origin.guid,
-            slot=slot,
-            recomputed=_is_recomputed(side.outputs[name], side),
-            quantization=program.quantization.get(name),
-        )
-        tensor = fused.outputs[name]
-        with standing_for(Origin(f"debug callback on {name}")):
-            for tap in (tap for tap in taps if tap.matches(name)):
-                deliver = partial(_deliver, tap.callback, event)
-                if bounded:
-                    layer = BoundedDebug(deliver, is_async=True, axis=bounded.axis)
-                    nodes.append(Node(layer, tensor, fused.outputs[extent_name(name)]))
-                else:
-                    nodes.append(Node(Debug(deliver, is_async=True), tensor))
-    return nodes
+def _listed(option: str, patterns: Patterns) -> tuple[str, ...]:
+    try:
+        listed = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+    except TypeError:
+        listed = ()
+    if not listed or not all(isinstance(pattern, str) for pattern in listed):
+        raise InvalidArgumentError(f"{option}: expected names or glob patterns, got {patterns!r}")
+    return listed
 
 
-def _is_recomputed(tensor: Tensor, side: Network) -> bool:
-    """Whether more than a change of layout lies between `tensor` and the main network."""
-    return any(not isinstance(node.layer, Strided) for node in in_order([tensor], side.is_leaf))
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _deliver(
-    callback: Callback, event: Callable[[Array], DebugEvent], array: Array
-) -> Awaitable[None] | None:
-    result = callback(event(array))
-    return result if inspect.isawaitable(result) else None
+def _log(event: DebugEvent) -> None:
+    assert event.statistics
+    log_tensor(event.name, event.guid, event.info, event.statistics, run=event.run, slot=event.slot)

@@ -15,7 +15,7 @@ def explain(plan: Plan) -> str:
     for node, workload in plan.workloads.items():
         output = workload.descriptor.outputs[0]
         cells = (
-            _elided(node.name),
+            elided(node.name),
             node.backend or "-",
             node.kind,
             workload.kernel,
@@ -35,12 +35,12 @@ def explain(plan: Plan) -> str:
 def _fallbacks(plan: Plan) -> Iterator[str]:
     for (refuser, reason, taker), every in plan.fallbacks.items():
         names = list(dict.fromkeys(every))
-        some = ", ".join(repr(_elided(name)) for name in names[:_NODES_LISTED])
+        some = ", ".join(repr(elided(name)) for name in names[:_NODES_LISTED])
         more = f" and {len(names) - _NODES_LISTED} more" if names[_NODES_LISTED:] else ""
         yield _text(f"{refuser} left {some}{more} to {taker}: {reason}")
 
 
-def _elided(name: str) -> str:
+def elided(name: str) -> str:
     """Converters join the names of all that they fuse, to hundreds of characters."""
     half = _WIDEST // 2 - 2
     return name if len(name) <= _WIDEST else f"{name[:half]}...{name[-half:]}"

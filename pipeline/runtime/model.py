@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias, Unpack
 
 import numpy as np
@@ -14,12 +13,12 @@ import numpy as np
 from memory import Array, InvalidArgumentError, PipelineError, TensorInfo
 from memory.tensor_info import FREE
 from pipeline.graph.program import Program
-from pipeline.runtime.debugging import Callback, Tap
 from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.explanation import explain
 from pipeline.runtime.job import Arrays
 from pipeline.runtime.limits import MemoryNeed, count_weights
 from pipeline.runtime.nesting import as_node
+from pipeline.runtime.observing import Observable
 from pipeline.runtime.passage import Passage
 from pipeline.runtime.signature import AliasedOutputs, Inputs, Signature
 from pipeline.runtime.stages import Settings, Stage, Stages
@@ -42,7 +41,7 @@ _NORMAL_PATIENCE = 64
 _PATIENCE = {"high": 0, "normal": _NORMAL_PATIENCE, "low": 256}
 
 
-class Model:
+class Model(Observable):
     """Made by `pipeline.load`. Any number of threads and tasks may run it at once."""
 
     _load_again: Callable[[], Model]
@@ -56,8 +55,7 @@ class Model:
         self._program, self._settings = program, settings
         count_weights(program.constants.values())
         self._signature = Signature(program.inputs, program.input_aliases)
-        self._untapped: Stages | None = Stages(program, settings)
-        self._stages: Stages | None = self._untapped
+        self._stages: Stages | None = Stages(program, settings)
         self._taps_lock = threading.Lock()
         self._shapes = shapes
         self._first_input, self._input_count = next(iter(program.inputs), None), len(program.inputs)
@@ -102,9 +100,7 @@ class Model:
                     return results if is_plain else self._outputs(results, state, before)
 
         run, before = self._begin(stages, inputs, state, priority, timing, out)
-        while run.entry:
-            stage = run.find() or run.prepare()
-            run.advance(stage, run.run_here(stage))
+        run.finish_here()
         return self._outputs(run.values, state, before, run.destinations)
 
     async def run(
@@ -119,9 +115,15 @@ class Model:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
         awaiting = _awaiting()
         run, before = self._begin(self._stages or _closed(), inputs, state, priority, timing, out)
-        while run.entry:
-            stage = run.find() or await awaiting.off_loop(run.prepare)
-            run.advance(stage, await awaiting.run_stage(stage, run))
+        try:
+            while run.entry:
+                stage = run.find() or await awaiting.off_loop(run.prepare)
+                run.advance(stage, await awaiting.run_stage(stage, run))
+            if run.tapped:
+                await run.tapped.call_back_async()
+        finally:
+            if run.tapped:
+                run.tapped.end()
         return self._outputs(run.values, state, before, run.destinations)
 
     def stream(
@@ -178,9 +180,10 @@ class Model:
         given = self._signature.accept(inputs)
         fresh, before = self._fresh(given), None if state is None else tensors_of(state, self)
         values = given | (before or fresh)
+        aliases = self._program.output_aliases
+        destinations = None if out is None else Destinations(out, self.outputs, aliases)
         run = Passage(stages, values, fresh, _PATIENCE[priority], timing)
-        if out is not None:
-            run.destinations = Destinations(out, self.outputs, self._program.output_aliases)
+        run.destinations = destinations
         return run, before
 
     def _fresh(self, inputs: Mapping[str, Array]) -> Arrays:
@@ -256,33 +259,10 @@ class Model:
         }
         return (self._stages or _closed()).prepare_shapes(blanks | self._fresh(blanks))
 
-    @contextlib.contextmanager
-    def debug(self, callback: Callback, tensors: str | Sequence[str] = "*") -> Iterator[None]:
-        """While inside, each run calls `callback(event)` for the tensors whose names match.
-
-        `tensors` holds names or glob patterns. Calls come in the model's order: on another thread,
-        or for an `async def` on the caller's loop. Outputs are the same, bit for bit.
-        """
-        tap = Tap(callback, (tensors,) if isinstance(tensors, str) else tuple(tensors))
-        tap.require_a_match(self._program.tensor_names())
-        self._retap(add=tap)
-        try:
-            yield
-        finally:
-            self._retap(remove=tap)
-
-    def _retap(self, *, add: Tap | None = None, remove: Tap | None = None) -> None:
-        with self._taps_lock:
-            if self._stages:
-                taps = [tap for tap in (*self._stages.taps, add) if tap and tap is not remove]
-                self._stages = (
-                    Stages(self._program, self._settings, taps) if taps else self._untapped
-                )
-
     def close(self) -> None:
         """Lets go of the plans and their memory. Runs in flight finish."""
         with self._taps_lock:
-            self._stages = self._untapped = None
+            self._stages = None
 
     def __enter__(self) -> Self:
         return self

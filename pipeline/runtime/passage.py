@@ -1,12 +1,18 @@
 """One run's way through a model's stages, whoever executes them."""
 
+from __future__ import annotations
+
 from time import monotonic, monotonic_ns
+from typing import TYPE_CHECKING
 
 from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.stages import Entry, Stage, Stages
 from pipeline.runtime.timing import Timing
 from workloads.errors import ExecutionError
+
+if TYPE_CHECKING:
+    from pipeline.runtime.tapping import TappedRun
 
 
 class Passage:
@@ -17,6 +23,7 @@ class Passage:
         "entry",
         "out",
         "patience",
+        "tapped",
         "timing",
         "values",
     )
@@ -28,6 +35,13 @@ class Passage:
         self.destinations: Destinations | None = None
         self.out: Arrays | None = None
         """The caller's arrays that the stage last found can write in place."""
+        self.tapped: TappedRun | None = None
+        if stages.taps:
+            from pipeline.runtime import tapping
+
+            self.tapped = tapping.TappedRun(stages.taps)
+            stages = stages.with_taps(self.tapped.joined)
+            self.tapped.give_number(values)
         self._stages, self._fresh, self.patience = stages, fresh, patience
         self.entry: Entry | None = stages.first
         self.values = values
@@ -65,6 +79,18 @@ class Passage:
         self.timing.add(asked, started, monotonic_ns())
         return results
 
+    def finish_here(self) -> None:
+        """All that is left of the run, on this thread."""
+        try:
+            while self.entry:
+                stage = self.find() or self.prepare()
+                self.advance(stage, self.run_here(stage))
+            if self.tapped:
+                self.tapped.call_back()
+        finally:
+            if self.tapped:
+                self.tapped.end()
+
     def advance(self, stage: Stage, results: Arrays | None) -> None:
         if results is None:
             expected = ", ".join(f"{name!r} as {info}" for name, info in stage.plan.inputs.items())
@@ -72,6 +98,10 @@ class Passage:
                 f"an input or the state changed during the run: expected {expected}"
             )
         first = self._stages.first
-        if self.entry is first and not (first.deciding or stage.following or stage.bounded):
+        if self.tapped:
+            self.tapped.gather(stage.probes, results)
+        elif self.entry is first and not (first.deciding or stage.following or stage.bounded):
             self._stages.recent = stage, self._fresh
         self.values, self.entry = stage.hand_on(self.values, results), stage.following
+        if self.tapped and self.entry:
+            self.tapped.give_number(self.values)

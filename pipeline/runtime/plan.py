@@ -38,6 +38,8 @@ class Label(NamedTuple):
     name: str
     backend: str | None
     kind: str
+    identity: int
+    """The node's `id`, for whoever still holds the network."""
 
 
 class Plan:
@@ -82,7 +84,7 @@ class Plan:
 
         # No node is kept, since through them a plan would hold every folded weight.
         self.workloads = {
-            Label(index, node.name, node.backend, node.layer.kind): workload
+            Label(index, node.name, node.backend, node.layer.kind, id(node)): workload
             for index, (node, workload) in enumerate(created.items())
         }
         self._guards = {

@@ -18,12 +18,14 @@ from pipeline.graph.passes import simplify
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Segment, ValuesNeededError, extent_name, specialise
 from pipeline.runtime.assignment import Fallbacks, assign_and_fuse
-from pipeline.runtime.debugging import Tap, debug_nodes, tapped_tensors
+from pipeline.runtime.debugging import Tap
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.limits import admit, need_of
 from pipeline.runtime.plan import Plan
+from pipeline.runtime.probes import Probe, Probes, tapped_tensors
 from pipeline.runtime.scheduler.workers import pool_size
 from workloads.backend import Backend, Progress, WorkloadFactory
+from workloads.nodes import Tensor
 from workloads.rewrite import Network
 
 MOST_PLANS = 32
@@ -58,8 +60,11 @@ class Entry:
 class Stage:
     """The plan of one segment, with the arenas to run it in."""
 
-    def __init__(self, segment: Segment, plan: Plan, admission: Admission) -> None:
+    def __init__(
+        self, segment: Segment, plan: Plan, admission: Admission, probes: Sequence[Probe]
+    ) -> None:
         admit(plan)
+        self.probes = probes
         self.plan, self.need = plan, need_of(plan)
         self._as_planned, self._admission = plan, admission
         self.following = Entry(segment.rest) if segment.rest else None
@@ -112,10 +117,11 @@ class Stage:
 
 
 class Stages:
-    def __init__(self, program: Program, settings: Settings, taps: Sequence[Tap] = ()) -> None:
+    def __init__(self, program: Program, settings: Settings, taps: tuple[Tap, ...] = ()) -> None:
         self.first = Entry(program)
         self._settings, self.taps = settings, taps
         self._cache: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._with_fewer_taps: dict[tuple[Tap, ...], Stages] = {}
         self._locks: dict[int, threading.Lock] = {}
         self.recent: tuple[Stage, Arrays] | None = None
         """The last run's only stage, if shapes alone chose it, and fresh state for those shapes."""
@@ -133,6 +139,21 @@ class Stages:
             return False
         self.recent = None
         return self._cache.pop(key, None) is not None
+
+    def with_taps(self, taps: tuple[Tap, ...]) -> Stages:
+        """The plans for a run that only some of the taps have joined."""
+        if taps == self.taps:
+            return self
+        return self._with_fewer_taps.get(taps) or self._with_fewer_taps.setdefault(
+            taps, Stages(self.first.program, self._settings, taps)
+        )
+
+    def retapped(self, taps: tuple[Tap, ...]) -> Stages:
+        """The plans for other taps. They keep those of these plans that can still serve."""
+        known = self._with_fewer_taps | {self.taps: self}
+        stages = known.get(taps) or Stages(self.first.program, self._settings, taps)
+        stages._with_fewer_taps |= {key: each for key, each in known.items() if {*key} < {*taps}}
+        return stages
 
     def prepared(self) -> list[Stage]:
         return list(self._cache.values())
@@ -153,8 +174,11 @@ class Stages:
             if stage := self.find(entry, given):
                 return stage
             segment = _specialise(entry, given, has_values=has_values)
-            plan = self._plan(entry.program, segment)
-            stage = self._cache[entry.key(given)] = Stage(segment, plan, self._settings.admission)
+            fallbacks: Fallbacks = {}
+            main = simplify(Network(segment.outputs, self._tracked(segment)))
+            main = assign_and_fuse(main, list(self._settings.factories), fallbacks)
+            stage = self._stage(entry.program, segment, main, fallbacks)
+            self._cache[entry.key(given)] = stage
             if len(self._cache) > MOST_PLANS:
                 self._cache.popitem(last=False)
             self._trim_arenas()
@@ -177,23 +201,24 @@ class Stages:
         except ValuesNeededError:
             return None
 
-    def _plan(self, program: Program, segment: Segment) -> Plan:
-        backends = list(self._settings.factories)
-        tapped = tapped_tensors(segment, self.taps)
-        fallbacks: Fallbacks = {}
-        main = assign_and_fuse(simplify(Network(segment.outputs, tapped)), backends, fallbacks)
-        side = Network(main.taps, settled=frozenset(main.nodes))
-        taps = debug_nodes(self.taps, program, segment, side, assign_and_fuse(side, backends))
+    def _tracked(self, segment: Segment) -> dict[str, Tensor]:
+        return tapped_tensors(segment, self.taps)
+
+    def _stage(
+        self, program: Program, segment: Segment, main: Network, fallbacks: Fallbacks
+    ) -> Stage:
         settings = self._settings
-        return Plan(
+        probes = Probes(self.taps, program, segment, main, list(settings.factories))
+        plan = Plan(
             segment.inputs,
-            main.outputs,
-            taps,
+            {**probes.outputs, **main.outputs},
+            probes.nodes,
             settings.factories,
             settings.threads,
             settings.progress,
             fallbacks,
         )
+        return Stage(segment, plan, settings.admission, probes.deferred)
 
 
 def _specialise(entry: Entry, given: Mapping[str, Array], *, has_values: bool) -> Segment:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from memory import Array, TensorInfo
+from memory import TensorInfo
 from memory.dtypes import BOOL
 from workloads.layers.base import Layer, expect, listing, require
 from workloads.layers.elementwise import Where
@@ -37,11 +37,14 @@ class Merge(Where):
 
 @dataclass(frozen=True)
 class Debug(Layer):
-    """Hands a copy of its input to `deliver`. Its output is a token that nothing reads."""
+    """Hands copies of its inputs to `deliver`, or without one logs a line about input 0.
 
-    deliver: Callable[[Array], Awaitable[None] | None]
+    Its output is a token that nothing reads.
+    """
+
+    deliver: Callable[..., Awaitable[None] | None] | None = None
     is_async: bool = False
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
-        expect(inputs, 1)
+        require(inputs, "expected an input")
         return [TensorInfo((), BOOL)]

@@ -8,6 +8,7 @@ from workloads.reference import (
     reductions,
     selection,
     spatial,
+    summary,
 )
 from workloads.reference.registry import DEFINITIONS, evaluate
 
@@ -21,4 +22,5 @@ __all__ = [
     "reductions",
     "selection",
     "spatial",
+    "summary",
 ]

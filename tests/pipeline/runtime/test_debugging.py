@@ -9,7 +9,6 @@ import pytest
 
 import pipeline
 from memory.audit import audit
-from tests.support.corpus import corpus_file
 from tests.support.probes import Gate, model_of, onnx_text, probe, stage_of, until
 
 ZERO = np.zeros(1, np.float32)
@@ -31,51 +30,35 @@ def block():
     return pipeline.load(residual_block(), backends=["cpu"])
 
 
-def events_of(model, inputs, tensors="*"):
+@pytest.fixture(params=[False, True], ids=["at the end", "live"])
+def live(request):
+    return request.param
+
+
+def events_of(model, inputs, tensors="*", **options):
     events = []
-    with model.debug(events.append, tensors):
+    with model.debug(events.append, tensors, **options):
         outputs = model.run_sync(inputs)
         for stage in model._stages.prepared():
             assert list(audit(list(stage.plan.accesses()))) == []
     return events, outputs
 
 
-def test_events_hold_the_files_tensors_in_its_order_and_layout(block):
+def test_events_hold_the_files_tensors_in_its_order_and_layout(block, live):
     exposed = residual_block()
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in NAMES[:-1])
     expected = onnxruntime.InferenceSession(exposed.SerializeToString()).run(NAMES, {"x": IMAGE})
-    events, _ = events_of(block, IMAGE)
+    events, _ = events_of(block, IMAGE, live=live)
     assert [event.name for event in events] == NAMES
     for event, array in zip(events, expected, strict=True):
         np.testing.assert_allclose(event.array, array, atol=1e-4 * abs(array).max(), strict=True)
 
 
-def test_outputs_are_bit_identical_and_fused_tensors_say_that_they_were_recomputed(block):
+def test_outputs_are_bit_identical_and_fused_tensors_say_that_they_were_recomputed(block, live):
     plain = block.run_sync(IMAGE)["y"]
-    events, outputs = events_of(block, IMAGE)
+    events, outputs = events_of(block, IMAGE, live=live)
     assert outputs["y"].tobytes() == plain.tobytes() == events[-1].array.tobytes()
     assert [event.name for event in events if event.recomputed] == ["conv", "again", "sum"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["kws_ds_cnn_int8.tflite", "vww_96_int8.tflite", "blazeface_short_f16.tflite"]
-)
-def test_a_published_model_is_tapped_throughout_and_gives_the_same_bits(name):
-    from ai_edge_litert.interpreter import Interpreter
-
-    path = corpus_file(f"models/{name}")
-    files = {each["name"]: each for each in Interpreter(str(path)).get_tensor_details()}
-    model = pipeline.load(path)
-    (info,) = model.inputs.values()
-    x = np.random.default_rng(0).uniform(-100, 100, np.abs(info.shape)).astype(info.dtype)
-    plain, (events, tapped) = model.run_sync(x), events_of(model, x)
-    assert all(plain[name].tobytes() == tapped[name].tobytes() for name in plain)
-    assert {event.name for event in events} > set(plain)
-    for event in events:
-        file, scales = files[event.name], event.quantization.scales if event.quantization else ()
-        assert (event.array.shape, event.array.dtype) == (tuple(file["shape"]), file["dtype"])
-        assert scales == tuple(file["quantization_parameters"]["scales"])
 
 
 def test_guids_are_the_same_in_every_plan(block):
@@ -97,9 +80,9 @@ def test_the_untapped_plan_returns_when_the_last_tap_goes():
     assert stage_of(model) is untapped
 
 
-def test_a_callback_may_change_its_array():
+def test_a_callback_may_change_its_array(live):
     model = model_of(lambda x: probe(probe(x)))
-    with model.debug(lambda event: event.array.fill(-5)):
+    with model.debug(lambda event: event.array.fill(-5), live=live):
         assert model.run_sync(ZERO)["y"] == 2
 
 
@@ -122,11 +105,11 @@ def test_a_pattern_that_matches_nothing_is_refused():
         pass
 
 
-def test_slots_and_sizes_that_depend_on_data():
+def test_slots_and_sizes_that_depend_on_data(live):
     text = """g (float[4] x) => (int64[1, ?] found) {
         top, bottom = Split<num_outputs = 2>(x)  found = NonZero(top) }"""
     model = pipeline.load(onnx_text(text), backends=["reference"])
-    events, _ = events_of(model, [0, 5, 6, 7])
+    events, _ = events_of(model, [0, 5, 6, 7], live=live)
     assert [(event.name, event.slot, event.array.tolist()) for event in events] == [
         ("top", 0, [0, 5]),
         ("bottom", 1, [6, 7]),
@@ -136,14 +119,14 @@ def test_slots_and_sizes_that_depend_on_data():
 
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
 @pytest.mark.parametrize("is_wrapped", [False, True])
-def test_an_async_callback_runs_on_the_callers_loop(loop, is_wrapped):
+def test_an_async_callback_runs_on_the_callers_loop(loop, is_wrapped, live):
     model, seen = model_of(lambda x: probe(probe(x))), []
 
     async def note(event):
         await anyio.sleep(0)
         seen.append((event.array.item(), threading.get_ident()))
 
-    with model.debug((lambda event: note(event)) if is_wrapped else note):
+    with model.debug((lambda event: note(event)) if is_wrapped else note, live=live):
         assert anyio.run(model.run, ZERO, backend=loop)["y"] == 2
         assert seen == [(1, threading.get_ident()), (2, threading.get_ident())]
         model.run_sync(ZERO)
@@ -161,13 +144,13 @@ async def fail_later(event):
 
 @pytest.mark.parametrize("callback", [fail, fail_later])
 @pytest.mark.parametrize("loop", ["asyncio", "trio", None])
-def test_a_failing_callback_fails_only_its_run(callback, loop):
+def test_a_failing_callback_fails_only_its_run(callback, loop, live):
     model, callbacks = model_of(probe), [lambda event: None, callback]
 
     def run():
         return anyio.run(model.run, ZERO, backend=loop) if loop else model.run_sync(ZERO)
 
-    with model.debug(lambda event: callbacks.pop()(event)):
+    with model.debug(lambda event: callbacks.pop()(event), live=live):
         with pytest.raises(pipeline.ExecutionError, match=r"debug callback on y.*mine") as error:
             run()
         assert isinstance(error.value.__cause__, KeyError)
@@ -175,7 +158,7 @@ def test_a_failing_callback_fails_only_its_run(callback, loop):
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "trio", "task.cancel"])
-def test_cancelling_a_run_cancels_its_async_callback(loop):
+def test_cancelling_a_run_cancels_its_async_callback(loop, live):
     model, steps = model_of(lambda x: probe(probe(x))), []
 
     async def hang(event):
@@ -199,6 +182,6 @@ def test_cancelling_a_run_cancels_its_async_callback(loop):
                 tasks.cancel_scope.cancel()
         await until(lambda: not stage_of(model).async_jobs.leased)
 
-    with model.debug(hang):
+    with model.debug(hang, live=live):
         anyio.run(main, backend="trio" if loop == "trio" else "asyncio")
     assert steps == ["started", "cancelled"]

@@ -114,7 +114,7 @@ async def test_no_wake_up_is_lost_around_the_moment_of_falling_asleep(is_sync):
 
 def test_a_sleeping_caller_wakes_for_its_next_task_and_survives_its_time_outs():
     model = model_of(lambda x: probe(probe(x).named("slow") * 2))
-    with model.debug(lambda event: time.sleep(0.07), "slow"):
+    with model.debug(lambda event: time.sleep(0.07), "slow", live=True):
         assert model.run_sync(ZERO)["y"] == 3
 
 
@@ -222,7 +222,7 @@ def test_python_nodes_keep_subnormals():
 async def test_a_blocked_python_node_holds_up_neither_workers_nor_other_python_nodes():
     gate, later = Gate(), []
     model = model_of(lambda x: probe(ops.exp(probe(x).named("first")), later.append))
-    with model.debug(gate, "first"):
+    with model.debug(gate, "first", live=True):
         run = asyncio.ensure_future(model.run(ZERO))
         await until(lambda: gate.seen and later)
         assert not run.done()

@@ -56,7 +56,7 @@ def test_a_state_may_grow():
 async def test_a_cancelled_or_failed_run_leaves_its_state_unchanged(total):
     state, gate = total.new_state(), Gate()
     total.run_sync(ONE, state=state)
-    with total.debug(gate, "after"):
+    with total.debug(gate, "after", live=True):
         run = asyncio.ensure_future(total.run(ONE, state=state))
         await until(lambda: gate.seen)
         run.cancel()

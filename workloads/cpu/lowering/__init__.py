@@ -10,6 +10,7 @@ from workloads.cpu.lowering import (  # noqa: F401  (each registers its layers)
     gathering,
     lines,
     selection,
+    summary,
     winograd,
 )
 from workloads.cpu.lowering.registry import LOWERINGS

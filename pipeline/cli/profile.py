@@ -1,0 +1,91 @@
+"""`pipeline profile`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from pipeline.cli import options, run, samples
+from pipeline.cli.saving import require_not_input
+from pipeline.cli.shapes import describe, made_up, with_batch
+from pipeline.cli.terminal import columns, note, say
+from pipeline.cli.timing import format_duration
+from pipeline.runtime.explanation import elided
+
+if TYPE_CHECKING:
+    from pipeline.runtime.profiling import Profile
+
+Runs = Annotated[int, typer.Option(min=1, help="How many runs to take the median of.")]
+Perfetto = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a timeline for Perfetto, as JSON.")
+]
+Sort = Annotated[Literal["order", "time"], typer.Option(help="How to list the workloads.")]
+
+
+def profile(
+    model_file: options.ModelFile,
+    source: samples.Source = None,
+    runs: Runs = 20,
+    sort: Sort = "order",
+    perfetto: Perfetto = None,
+    report: samples.Report = None,
+    mean: run.Mean = None,
+    std: run.Std = None,
+    bgr: run.Bgr = False,
+    layout: run.Layout = None,
+    fit: run.Fit = None,
+    shapes: options.Shapes = None,
+    values: options.Inputs = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    backends: options.Backends = None,
+) -> None:
+    """Time each workload of a model."""
+    from pipeline.trace import record, to_perfetto
+    from pipeline.trace.exports import plain_profile
+
+    for option, path in {"--perfetto": perfetto, "--report": report}.items():
+        if path:
+            require_not_input(option, path, [model_file, Path(source or model_file)])
+    with options.loaded(model_file, backends, threads=threads) as model:
+        if source:
+            given = samples.Samples(shapes, values, mean, std, bgr, layout, fit)
+            feeds = next(given.read(model, [source]))
+        else:
+            feeds, wanted = options.chosen_inputs(model.inputs, shapes, values)
+            if fixed := with_batch(wanted):
+                note(f"made-up values for {describe(fixed)}: give real ones as INPUT")
+            feeds |= {name: made_up(info) for name, info in fixed.items()}
+        found = model.profile(feeds, runs)
+        if report:
+            samples.write_report(report, model_file.name, model, record(model, feeds), found)
+    if perfetto:
+        perfetto.write_text(json.dumps(to_perfetto(found)))
+        note(f"wrote {perfetto}")
+    say(*([json.dumps(plain_profile(found))] if as_json else _lines(found, sort)))
+
+
+def _lines(found: "Profile", sort: str) -> Iterator[str]:
+    workloads = sorted(found.workloads, key=lambda each: -each.seconds * (sort == "time"))
+    rows = [
+        (
+            elided(each.nodes[0]) + f" +{len(each.nodes) - 1}" * (len(each.nodes) > 1),
+            format_duration(each.seconds),
+            f"{each.seconds / found.seconds:.1%}",
+            f"{each.macs / 1e6:.3g}" if each.macs else "-",
+            f"{each.gmacs_per_second:.1f}" if each.macs else "-",
+            each.backend,
+            each.kernel,
+        )
+        for each in workloads
+    ]
+    yield from columns([("nodes", "time", "share", "MMAC", "GMAC/s", "back end", "kernel"), *rows])
+    made = sum(each.macs for each in workloads)
+    yield ""
+    yield (
+        f"{format_duration(found.seconds)} a run (median of {found.runs}, "
+        f"threads: {found.threads}), at {made / found.seconds / 1e9:.1f} GMAC/s. "
+        f"The kernels make {made:,} multiply-accumulates for the file's {found.macs:,}."
+    )

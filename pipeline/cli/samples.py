@@ -1,0 +1,114 @@
+"""The inputs of the commands that look inside a model, and their report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pipeline
+from memory import Array, InvalidArgumentError, TensorInfo
+from memory.tensor_info import FREE
+from pipeline.cli import options
+from pipeline.cli.arrays import is_array_file, read_arrays
+from pipeline.cli.shapes import describe
+from pipeline.cli.terminal import note
+
+if TYPE_CHECKING:
+    from pipeline.runtime.profiling import Profile
+    from pipeline.trace import Comparison, Trace
+
+Source = Annotated[
+    str | None, typer.Argument(metavar="INPUT", help="A picture, a video, or an .npy or .npz file.")
+]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write an HTML page that needs nothing else.")
+]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What the options say about a model's inputs."""
+
+    shapes: Sequence[str] | None
+    values: Sequence[str] | None
+    mean: str | None
+    std: str | None
+    bgr: bool
+    layout: str | None
+    fit: str | None
+
+    def read(
+        self, model: pipeline.Model, sources: Sequence[str], frames: int = 1
+    ) -> Iterator[dict[str, Array]]:
+        """The inputs of each run. A video gives its first `frames` frames."""
+        given, wanted = options.chosen_inputs(model.inputs, self.shapes, self.values)
+        if not sources and wanted:
+            raise InvalidArgumentError(f"expected an INPUT, or --input, for {describe(wanted)}")
+        if sources and not wanted:
+            raise InvalidArgumentError("the model has no input left for INPUT")
+        if self._imaging and all(map(is_array_file, sources)):
+            raise InvalidArgumentError("an option for pictures only was given with arrays")
+        if not sources:
+            yield given
+        image = None
+        for source in sources:
+            if is_array_file(source):
+                yield given | read_arrays(source, wanted)
+                continue
+            # Arrays need neither Pillow nor PyAV.
+            from pipeline.cli.pictures import image_input
+
+            for frame in _frames(source, frames):
+                image = image or image_input(self._imaging, wanted, model.metadata)
+                yield given | _preprocessed(frame, wanted, image, model)
+
+    @property
+    def _imaging(self) -> dict[str, Any]:
+        chosen = {"mean": self.mean, "std": self.std, "fit": self.fit}
+        chosen |= {"channel_order": "bgr" * self.bgr, "layout": (self.layout or "").lower()}
+        return {name: value for name, value in chosen.items() if value}
+
+
+def _frames(location: str, most: int) -> Iterator["pipeline.Frame"]:
+    from pipeline.cli.watching import probed
+
+    source = probed(location, {})
+    with closing(source.read()) as readings:
+        yield from map(source.keep, islice(readings, None if source.are_stills else most))
+
+
+def _preprocessed(
+    frame: "pipeline.Frame",
+    wanted: Mapping[str, TensorInfo],
+    image: "pipeline.ImageInput",
+    model: pipeline.Model,
+) -> dict[str, Array]:
+    from pipeline.stream.preprocessing import Preprocessor
+
+    chosen = Preprocessor(image, wanted, model.metadata, {})
+    if chosen.scaling_source:
+        image = replace(image, mean=tuple(chosen.mean.tolist()), std=tuple(chosen.std.tolist()))
+    if FREE in chosen.size:
+        extents = zip(chosen.size, (frame.width, frame.height), strict=True)
+        width, height = (own if fixed == FREE else fixed for fixed, own in extents)
+        image = replace(image, size=(width, height))
+    return {chosen.name: pipeline.preprocess(frame, chosen.info, replace(image, input=None))}
+
+
+def write_report(
+    path: Path,
+    title: str,
+    model: pipeline.Model,
+    subject: "Trace | Comparison",
+    profile: "Profile | None" = None,
+) -> None:
+    from pipeline.trace import Trace, html_report
+
+    trace = subject if isinstance(subject, Trace) else subject.trace
+    page = html_report(subject, profile or model.profile(trace.inputs, runs=9), title=title)
+    path.write_text(page, "utf-8")
+    note(f"wrote {path}")

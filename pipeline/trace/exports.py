@@ -1,0 +1,70 @@
+"""Profiles and comparisons as plain data, for JSON."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from pipeline import Profile
+from pipeline.trace.comparison import Comparison
+from pipeline.trace.measures import Difference
+
+
+def to_perfetto(profile: Profile) -> dict[str, Any]:
+    """The median run in the Trace Event format, with a lane for each worker."""
+    lanes = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": worker + 1, "args": {"name": name}}
+        for worker in sorted({span.worker for span in profile.timeline})
+        for name in [f"worker {worker}" if worker else "caller"]
+    ]
+    slices = [
+        {
+            "ph": "X",
+            "name": row.name,
+            "cat": row.backend,
+            "pid": 1,
+            "tid": span.worker + 1,
+            "ts": span.start * 1e6,
+            "dur": (span.end - span.start) * 1e6,
+            "args": {"kernel": row.kernel, "nodes": row.nodes, "output": row.output},
+        }
+        for span in profile.timeline
+        for row in [profile.workloads[span.workload]]
+    ]
+    return {"traceEvents": [*lanes, *slices], "displayTimeUnit": "ns"}
+
+
+def plain_profile(profile: Profile) -> dict[str, Any]:
+    return asdict(profile) | {
+        "workloads": [
+            asdict(w) | {"gmacs_per_second": w.gmacs_per_second} for w in profile.workloads
+        ],
+        "timeline": [span._asdict() for span in profile.timeline],
+        "buffers": [buffer._asdict() for buffer in profile.buffers],
+    }
+
+
+def plain_comparison(comparison: Comparison) -> dict[str, Any]:
+    fault = comparison.first_fault
+    return {
+        "runs": comparison.runs,
+        "first_fault": fault and fault.node,
+        "outputs": {name: _plain(error) for name, error in comparison.outputs.items()},
+        "layers": [
+            {key: _plain(value) for key, value in vars(layer).items()}
+            for layer in comparison.layers
+        ],
+        "unpaired": comparison.unpaired,
+    }
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Difference):
+        return {"max_error": plain_number(value.max_error), "sqnr": plain_number(value.sqnr)}
+    return plain_number(value) if isinstance(value, float) else value
+
+
+def plain_number(number: float) -> float | str:
+    """JSON has no number for "Infinity", "-Infinity" or "NaN", so those are strings."""
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"

@@ -1,0 +1,81 @@
+// The panel about the selected tensor.
+const NOT_FINITE = 255;
+const SHADES = [[18, 22, 58], [44, 96, 160], [58, 178, 160], [250, 240, 150]];
+
+const facts = (...pairs) =>
+  html("dl", {}, pairs.filter((pair) => pair?.[1]).flatMap(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
+
+function drawHistogram({ histogram, min, max }) {
+  const [width, height] = [280, 64];
+  const [step, tallest] = [width / histogram.length, Math.max(...histogram)];
+  const bars = histogram.map((count, index) => {
+    const size = Math.sqrt(count / tallest) * height;
+    const box = { x: index * step, width: step * 0.9, y: height - size, height: size, fill: colour("blue") };
+    return svg("rect", box, svg("title", {}, plural(count, "element")));
+  });
+  const ends = [svg("text", { y: height + 13 }, number(min)), svg("text", { x: width, y: height + 13, "text-anchor": "end" }, number(max))];
+  return svg("svg", { class: "histogram", viewBox: `0 0 ${width} ${height + 16}` }, bars, ends);
+}
+
+function shade(level) {
+  if (level === NOT_FINITE) return [230, 40, 60];
+  const place = (level / NOT_FINITE) * (SHADES.length - 1);
+  const [from, to] = SHADES.slice(Math.floor(place));
+  return from.map((part, index) => part + (to[index] - part) * (place % 1));
+}
+
+function drawMaps({ channels, width, height, pixels }) {
+  const levels = atob(pixels);
+  const figures = channels.map((channel, index) => {
+    const image = new ImageData(width, height);
+    for (let pixel = 0; pixel < width * height; pixel++) {
+      image.data.set([...shade(levels.charCodeAt(index * width * height + pixel)), 255], 4 * pixel);
+    }
+    const canvas = html("canvas", { width, height });
+    canvas.getContext("2d").putImageData(image, 0, 0);
+    return html("figure", {}, canvas, html("figcaption", {}, `channel ${channel}`));
+  });
+  return html("div", { class: "maps" }, figures);
+}
+
+function showDetails(tensor) {
+  const { compared } = tensor;
+  const error = (part) => compared[part] && `${decibels(compared[part].sqnr)} dB, at most ${number(compared[part].max_error)}`;
+  const section = (title, ...content) => [html("h3", {}, title), ...content];
+  const sources = tensor.inputs.map((name) =>
+    html("div", {}, tensorNamed.has(name) ? link(tensorNamed.get(name), elide(name, 42)) : elide(name, 42)),
+  );
+  const work = tensor.workloads.flatMap((workload) =>
+    section(
+      `Workload on ${workload.backend}`,
+      facts(
+        ["Kernel", workload.kernel],
+        ["Time", `${duration(workload.seconds)}, ${percent(workload.seconds / profile.seconds)} of the run`],
+        ["Speed", workload.macs && `${number(workload.gmacs_per_second)} GMAC/s`],
+        ["Stands for", plural(workload.nodes.length, "node")],
+      ),
+    ),
+  );
+  const panel = html(
+    "div",
+    {},
+    html("h2", { title: nodeOf(tensor) }, elide(nodeOf(tensor), 90), html("span", { class: "quiet" }, kindOf(tensor))),
+    facts(
+      ["Tensor", tensor.name !== nodeOf(tensor) && elide(tensor.name, 90)],
+      ["Type", `${tensor.dtype}[${tensor.shape.join(", ")}]`],
+      ["Stored with", tensor.quantization],
+      ["Mean", number(tensor.mean)],
+      ["Not finite", tensor.notFinite && html("span", { class: "fault" }, `${tensor.nans} NaN, ${tensor.infinities} infinite`)],
+      ["Saturated", tensor.saturated && percent(tensor.saturated / tensor.size)],
+      ["Fusion", tensor.recomputed && "removed it, so it was recomputed"],
+      compared && ["Own error", error("own")],
+      compared && ["Accumulated", error("accumulated")],
+      compared && ["Effect", error("effect")],
+    ),
+    tensor.histogram.length > 0 && section("Values (square root of the count)", drawHistogram(tensor)),
+    tensor.maps && section("The channels that vary most", drawMaps(tensor.maps)),
+    work,
+    sources.length > 0 && section("Reads", ...sources),
+  );
+  byId("details").replaceChildren(panel);
+}

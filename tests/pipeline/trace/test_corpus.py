@@ -1,0 +1,96 @@
+"""Published models: taps change no bit, and the tensors that they give are the peer's own."""
+
+import numpy as np
+import onnx
+import pytest
+
+import pipeline
+from pipeline.trace import LiteRT, OnnxRuntime, compare, first_nan
+from tests.test_corpus import RECIPES, corpus_case
+
+pytestmark = pytest.mark.slow
+
+
+def bits(outputs):
+    return {name: array.tobytes() for name, array in outputs.items()}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_outputs_are_bit_identical_with_no_tap_some_and_all(name):
+    case = corpus_case(name)
+    feeds = case.samples[0]
+    with pipeline.load(case.path) as model:
+        plain, events, summaries = bits(model.run_sync(feeds)), [], []
+        with model.debug(events.append):
+            assert bits(model.run_sync(feeds)) == plain
+        arrays = {event.name: event.array for event in events}
+        assert bits({output: arrays[output] for output in plain}) == plain
+        with model.debug(summaries.append, list(arrays)[1::3], statistics=True):
+            assert bits(model.run_sync(feeds)) == plain
+        assert len(summaries) == len(events[1::3])
+        for event in summaries:
+            x = arrays[event.name].astype(np.float64)
+            assert event.statistics[:3] == pytest.approx((x.min(), x.max(), x.mean()), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_traced_tensors_are_the_peers(name):
+    case = corpus_case(name)
+    peer = (OnnxRuntime if name.endswith(".onnx") else LiteRT)(case.path)
+    with pipeline.load(case.path) as model:
+        found = compare(peer, model, case.samples[0], effects=False)
+    assert found.first_fault is None and not found.unpaired
+    assert set(found.outputs) == set(model.outputs)
+    if not case.quantised:
+        assert max(layer.accumulated.relative_error for layer in found.layers) <= 1e-4
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_profile_accounts_for_every_multiplication(name):
+    case = corpus_case(name)
+    with pipeline.load(case.path) as model:
+        found = model.profile(case.samples[0], runs=1)
+        products = {n.name for n in model.nodes if "conv" in n.kind.lower()}
+    made = sum(each.macs for each in found.workloads)
+    if any("Winograd" in each.layer for each in found.workloads):
+        assert found.macs / 4 <= made < found.macs
+    else:
+        assert made == found.macs
+    assert products <= {node for each in found.workloads if each.macs for node in each.nodes}
+
+
+def changed(name, position, operand, change):
+    """The model with one constant of its `position`-th convolution changed, and that node."""
+    model = onnx.load(corpus_case(name).path)
+    node = [each for each in model.graph.node if each.op_type == "Conv"][position]
+    constant = next(t for t in model.graph.initializer if t.name == operand(model.graph, node))
+    value = change(onnx.numpy_helper.to_array(constant).copy())
+    constant.CopyFrom(onnx.numpy_helper.from_array(np.asarray(value, np.float32), constant.name))
+    return pipeline.load(model), node.name
+
+
+def test_a_nan_in_mobilenet_is_pinned():
+    def spoil(weights):
+        weights.flat[100] = np.nan
+        return weights
+
+    model, node = changed("mobilenet_v2_f32.onnx", 25, lambda graph, conv: conv.input[1], spoil)
+    assert first_nan(model, corpus_case("mobilenet_v2_f32.onnx").samples[0]).node == node
+
+
+def test_mobilenets_layers_are_ranked_and_a_wrong_scale_is_pinned():
+    def output_scale(graph, conv):
+        return next(node.input[1] for node in graph.node if node.input[:1] == conv.output[:1])
+
+    case = corpus_case("mobilenet_v2_f32.onnx")
+    baseline, image = pipeline.load(case.path), case.samples[0]
+    sound = compare(baseline, pipeline.load(corpus_case("mobilenet_v2_qdq.onnx").path), image)
+    assert sound.first_fault is None
+    assert sum(layer.kind == "Conv" for layer in sound.layers) == 52
+    ranked = [layer.effect.sqnr for layer in sound.by_effect()]
+    (whole,) = sound.outputs.values()
+    assert whole.sqnr < ranked[0] < ranked[-1]
+
+    spoilt, node = changed("mobilenet_v2_qdq.onnx", 25, output_scale, lambda scale: scale / 10)
+    found = compare(baseline, spoilt, image)
+    assert found.first_fault.node == found.by_effect()[0].node == node
