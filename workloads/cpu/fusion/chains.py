@@ -16,8 +16,8 @@ from workloads.layers import Convolution
 from workloads.nodes import Node, Tensor, apply, standing_for
 from workloads.rewrite import Network, Site, rewrite
 
-_LARGE_TENSOR = 256 << 10
-_BAND_BYTES = 160 << 10
+_LARGE_TENSOR = 480 << 10
+_BAND_BYTES = 256 << 10
 _LONGEST_CHAIN = 6
 _FEWEST_BANDS = 4
 """Threads share out whole bands."""
