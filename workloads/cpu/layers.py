@@ -1,6 +1,7 @@
 """Layers that only this back end makes, when it fuses."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -58,6 +59,17 @@ class LookUp(Pointwise):
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         return [TensorInfo(inputs[0].shape, inputs[1].dtype)]
+
+
+@dataclass(frozen=True)
+class Repeat(Layer):
+    """Each element so many times along each axis: a nearest-neighbour enlargement."""
+
+    counts: Shape
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        (x,) = inputs
+        return [TensorInfo(map(operator.mul, x.shape, self.counts), x.dtype)]
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,12 @@ def test_resize(bench, method, channels):
     bench.check(larger + bench.input(larger.shape), ops.resize(x, (5, 23), method))
 
 
+def test_an_enlargement_is_written_straight_into_a_concatenation(bench):
+    larger = ops.resize(bench.input((2, 3, 5, 24), "uint8"), (12, 15), "nearest")
+    plan = bench.check(ops.concat([bench.input((2, 12, 15, 7), "uint8"), larger], 3))
+    assert "Copy | Repeat" in plan
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("half", [6, 24, 58])
 def test_channel_shuffles(bench, dtype, half):

@@ -1,6 +1,6 @@
 """Has the parts of a concatenation written straight into their places."""
 
-from workloads.cpu.layers import Chain, Fused, Joined, Part, WinogradBackward
+from workloads.cpu.layers import Chain, Fused, Joined, Part, Repeat, WinogradBackward
 from workloads.cpu.rows import head_of
 from workloads.layers import Concat, Convolution, Copy, Layer, MatMul, Pool
 from workloads.nodes import Node, Tensor, apply
@@ -28,4 +28,6 @@ def _writes_strided(layer: Layer) -> bool:
     if isinstance(layer, Chain):
         return _writes_strided(layer.parts[-1].layer)
     is_map = isinstance(layer, Fused) and not layer.head
-    return is_map or isinstance(head_of(layer), Convolution | MatMul | Pool | WinogradBackward)
+    return is_map or isinstance(
+        head_of(layer), Convolution | MatMul | Pool | WinogradBackward | Repeat
+    )

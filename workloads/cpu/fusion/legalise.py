@@ -9,12 +9,13 @@ import numpy as np
 
 from memory import Shape, is_float
 from memory.dtypes import INT16, INT32, UINT8
-from workloads.cpu.layers import Recode
+from workloads.cpu.layers import Recode, Repeat
 from workloads.cpu.lowering.depthwise import is_depthwise
 from workloads.layers import (
     Broadcast,
     Convolution,
     Dequantize,
+    Gather,
     Pad,
     Pointwise,
     Pool,
@@ -38,12 +39,27 @@ def legalise(node: Node, site: Site) -> Tensor | None:
         ):
             down, across = (Pool(operator, _only(window, axis)) for axis in (0, 1))
             return apply(across, apply(down, node.inputs[0]))
+        case Gather(axis):
+            return _repeat(axis, *node.inputs, site=site)
         case Reduce(operator, axes):
             x = node.inputs[0]
             for run in _runs(axes, x):
                 x = apply(Reduce(operator, run), x)
             return x
     return None
+
+
+def _repeat(axis: int, x: Tensor, indices: Tensor, *, site: Site) -> Tensor | None:
+    count = indices.size // max(1, x.shape[axis])
+    if not indices.is_constant or count < 2 or axis == x.ndim - 1 or x.shape[-1] < 4:
+        return None
+    if not np.array_equal(indices.value, np.arange(x.shape[axis]).repeat(count)):
+        return None
+    counts = [1] * x.ndim
+    if site.sole_producer(x) and isinstance(x.layer, Repeat):
+        counts, (x,) = list(x.layer.counts), x.sources
+    counts[axis] *= count
+    return apply(Repeat(tuple(counts)), x)
 
 
 def _runs(axes: Shape, x: Tensor) -> Iterator[Shape]:

@@ -12,7 +12,7 @@ from workloads.cpu.kernels.epilogue import Expression, Step
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.kernels.regrouping import Regrouping, RegroupingArguments
 from workloads.cpu.kernels.transposition import Transposition, TranspositionArguments
-from workloads.cpu.layers import Regroup
+from workloads.cpu.layers import Regroup, Repeat
 from workloads.cpu.lowering.registry import any_type, lowers
 from workloads.cpu.lowering.site import Port, Site
 from workloads.cpu.simd import Fixed
@@ -146,6 +146,16 @@ def _tile_side(extent: int, most: int) -> int:
 def strided(layer: Strided, site: Site) -> list[Call]:
     (x,) = site.inputs
     return copy(site, x.seen(layer.view(x.shape)), site.out)
+
+
+@lowers(Repeat)
+def repeat(layer: Repeat, site: Site) -> list[Call]:
+    (x,), out = site.inputs, site.out
+    axes = list(zip(x.shape, layer.counts, x.strides, out.strides, strict=True))
+    shape = tuple(n for extent, count, _, _ in axes for n in (extent, count))
+    reading = tuple(n for _, _, stride, _ in axes for n in (stride, 0))
+    writing = tuple(n for _, count, _, stride in axes for n in (stride * count, stride))
+    return copy(site, x.seen(View(shape, reading)), out.seen(View(shape, writing, out.view.offset)))
 
 
 def part_of(port: Port, ranges: Sequence[range]) -> Port:
