@@ -16,7 +16,7 @@ from pipeline.stream.quantisation import to_stored
 
 
 def is_array_file(source: str) -> bool:
-    return Path(source).suffix.lower() in (".npy", ".npz")
+    return "://" not in source and Path(source).suffix.lower() in (".npy", ".npz")
 
 
 def read_arrays(path: str, wanted: Mapping[str, TensorInfo]) -> dict[str, Array]:

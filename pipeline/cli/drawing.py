@@ -42,7 +42,8 @@ def annotated(frame: Frame, findings: Findings) -> Image.Image:
         canvas.rectangle(found.box, outline=colour, width=thickness)
         for point in found.keypoints:
             canvas.circle(point, thickness, colour)
-        caption(f"{found.label or found.class_id} {found.score:.0%}", *found.box[:2], colour)
+        name = found.label or f"class {found.class_id}"
+        caption(f"{name} {found.score:.0%}", *found.box[:2], colour)
     return picture
 
 

@@ -118,7 +118,11 @@ def run(
     imaging |= _given(layout=layout and layout.lower())
     reading = _given(every=every, fps=fps, live=live, timeout=timeout, retries=retries)
     reading |= _given(options=source_options and dict(map(_key_and_value, source_options)))
-    inputs = [model_file, *map(Path, sources), *filter(None, [labels])]
+    inputs = [
+        model_file,
+        *(Path(each) for each in sources if "://" not in each),
+        *filter(None, [labels]),
+    ]
     if save:
         require_not_input("--save", save, inputs)
     saver, program = Saver(save), read(model_file)

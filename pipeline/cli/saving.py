@@ -10,7 +10,7 @@ from memory import Array, InvalidArgumentError
 
 
 def require_not_input(option: str, path: Path, inputs: Iterable[Path]) -> None:
-    """`inputs` may hold folders, and URLs that are no files at all."""
+    """Nor may it be in a folder that is one."""
     for each in inputs if path.exists() else ():
         if each.exists() and (path.samefile(each) or path.absolute().parent.samefile(each)):
             raise InvalidArgumentError(f"{option} would overwrite the input {path}")

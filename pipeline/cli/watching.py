@@ -30,12 +30,14 @@ def probed(location: str, options: Mapping[str, str]) -> Source:
 
 def status(stream: Stream) -> str:
     stats = stream.stats
-    line = (
-        f"{stream.name}: {stats.processed} frames, {stats.fps:.1f} fps, latency "
-        f"{stats.latency.p50 * 1e3:.0f} ms (p99 {stats.latency.p99 * 1e3:.0f}), "
-        f"{stats.dropped} dropped"
-    )
-    return printable(line + f", {stats.reconnects} reconnects" * bool(stats.reconnects))
+    facts = [
+        f"{stats.processed} frames",
+        f"{stats.fps:.1f} fps",
+        f"latency {stats.latency.p50 * 1e3:.0f} ms (p99 {stats.latency.p99 * 1e3:.0f})",
+        f"{stats.dropped} dropped",
+        *([f"{stats.reconnects} reconnects"] if stats.reconnects else []),
+    ]
+    return printable(f"{', '.join(facts)}: {stream.name}")  # a narrow terminal cuts off the name
 
 
 class Watch:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -63,7 +64,7 @@ def test_detections_as_text_and_json(cli):
 def test_boxes_are_drawn_on_their_own_frames(cli, name):
     status, out, err = cli(f"{RUN} film.mov --output {name}")
     assert (status, out) == (0, "")
-    assert re.search(r"film.mov: 4 frames, .* fps, latency .* 0 dropped", err)
+    assert re.search(r"4 frames, .* fps, latency .* 0 dropped: film.mov", err)
     with av.open(name) as video:
         seen = [(round(f.time, 3), has_box(f.to_image())) for f in video.decode(video=0)]
     assert seen == [(0, False), (0.1, True), (0.2, False), (0.3, True)]
@@ -123,6 +124,18 @@ def test_mistakes(cli, arguments, cause):
     status, _, err = cli(f"{RUN} {arguments}")
     assert status == 1
     assert cause in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("path", ["x.npy", "x" * 300])
+def test_a_camera_that_is_down_stops_no_other_and_keeps_its_password(cli, path):
+    Path("out.jsonl").touch()
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"http://me:swordfish@127.0.0.1:{silent.getsockname()[1]}/{path}"
+        status, out, err = cli(f"{RUN} {url} film.mov --retries 1 -o out.jsonl")
+    assert (status, len(Path("out.jsonl").read_text().splitlines())) == (1, 4)
+    assert "refused" in err.splitlines()[-1]
+    assert "swordfish" not in out + err
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from structlog.testing import capture_logs
 
 from pipeline.stream.errors import SourceError, redacted
 from pipeline.stream.sources import open_source
@@ -98,6 +99,15 @@ def test_what_is_not_a_picture_or_video_is_named(tmp_path, name):
     with pytest.raises(SourceError) as raised:
         read_frames(tmp_path / name)
     assert str(tmp_path / name) in str(raised.value)
+
+
+def test_a_damaged_packet_is_skipped_with_a_warning(tmp_path):
+    path = write_video(tmp_path / "a.mov", [PIXELS] * 40)
+    first, second, third, rest = path.read_bytes().split(b"\x89PNG", 3)
+    path.write_bytes(first + b"\x89PNG" + second + b"oops" + third + b"\x89PNG" + rest)
+    with capture_logs() as logs:
+        assert [round(frame.timestamp * 10) for frame in read_frames(path)] == [0, *range(2, 40)]
+    assert [entry["event"] for entry in logs] == ["skipping damaged video"]
 
 
 def test_a_folder_is_read_in_natural_order(tmp_path):

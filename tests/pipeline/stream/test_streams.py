@@ -167,6 +167,18 @@ async def test_each_stream_has_its_own_state(onnx_model):
     assert sums == {1: list(range(1, 51)), 3: list(range(3, 153, 3))}
 
 
+async def test_runs_have_the_streams_priority(onnx_model, monkeypatch):
+    model, seen = onnx_model("(float[1] x) => (float[1] y) { y = Neg(x) }"), []
+
+    def run(inputs, run=model.run, **options):
+        seen.append(options["priority"])
+        return run(inputs, **options)
+
+    monkeypatch.setattr(model, "run", run)
+    await collect(model, [[1], [2]], priority="low")
+    assert seen == ["low", "low"]
+
+
 async def test_a_state_can_outlast_its_stream(onnx_model):
     model = onnx_model(RUNNING_SUM, state={"sum": "next"})
     state = model.new_state()
