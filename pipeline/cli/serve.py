@@ -66,17 +66,25 @@ def serve(
         max_body_bytes=parse_size(max_body),
         max_requests=max_requests,
     )
+    _log_as_json()
+    run_server(app, host, port, drain_seconds=drain, has_token=token is not None)
+
+
+def _log_as_json() -> None:
+    steps: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        structlog.processors.format_exc_info,
+    ]
+    render = structlog.processors.JSONRenderer()
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
+        processors=[*steps, render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    run_server(app, host, port, drain_seconds=drain, has_token=token is not None)
+    handler = logging.StreamHandler()  # for uvicorn's warnings
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=steps))
+    logging.basicConfig(handlers=[handler])
 
 
 def _by_name(models: list[str]) -> dict[str, Path]:

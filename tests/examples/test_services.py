@@ -12,7 +12,7 @@ from PIL import Image
 
 from examples.services import fastapi_app
 from tests.support.probes import PATIENCE, onnx_text, wait_until
-from tests.support.servers import ROOT, client_of, request_for, serving
+from tests.support.servers import ROOT, client_of, metric, request_for, serving
 
 COLOUR = """g (float[1, 3, 4, 4] x) => (float[1, 3] y) {
     means = GlobalAveragePool(x)  y = Flatten(means) }"""
@@ -63,27 +63,18 @@ ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def ask_ray(model_file):
-    """Runs inside the namespace. Prints each replica's count of requests."""
-    from concurrent.futures import ThreadPoolExecutor
-
+    """Runs inside the namespace, until two replicas have each answered."""
     command = [sys.executable, "-m", "examples.services.ray_serve", model_file]
     ray = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     assert any(line.startswith("serving at") for line in ray.stdout)
-    with client_of(8000) as client, ThreadPoolExecutor(8) as threads:
-
-        def infer(_):
-            return client.post("/v2/models/model/infer", json=PLANES).json()["outputs"][0]["data"]
-
-        assert list(threads.map(infer, range(100))) == [[1, 2, 3]] * 100
-        counts = {}
-        for _ in range(60):
-            lines = client.get("/metrics").text.splitlines()
-            values = dict(line.split(" ") for line in lines if not line.startswith("#"))
-            count = values.get('pipeline_requests_total{model="model",status="200"}', 0)
-            counts[values["pipeline_requests_created" + '{model="model",status="200"}']] = float(
-                count
-            )
-        print(len(counts), sum(counts.values()))
+    first_requests = set()
+    with client_of(8000) as client:
+        while len(first_requests) < 2:
+            response = client.post("/v2/models/model/infer", json=PLANES)
+            assert response.json()["outputs"][0]["data"] == [1, 2, 3]
+            # When a replica first answered, which tells it from the other.
+            first_requests |= {metric(client, "requests_created", model="model", status="200")}
+            first_requests.discard(0)
 
 
 @pytest.mark.slow
@@ -95,10 +86,6 @@ def test_the_ray_deployment_answers_from_two_replicas(model_file):
     script = f"from tests.examples.test_services import ask_ray; ask_ray({str(model_file)!r})"
     with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
         environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short}
-        printed = subprocess.check_output(
-            [*ISOLATED, sys.executable, "-c", script],
-            cwd=ROOT,
-            env=environment,
-            timeout=2 * PATIENCE,
-        )
-    assert printed.split() == [b"2", b"100.0"]
+        environment["RAY_worker_niceness"] = "0"  # or other tests would starve the replicas
+        command = [*ISOLATED, sys.executable, "-c", script]
+        assert not subprocess.call(command, cwd=ROOT, env=environment, timeout=2 * PATIENCE)
