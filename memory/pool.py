@@ -55,6 +55,10 @@ class ArenaPool(Generic[Arena]):
         return self.created - len(self._idle)
 
     @property
+    def has_idle(self) -> bool:
+        return bool(self._idle) and not self._waiting
+
+    @property
     def is_busy(self) -> bool:
         return bool(self._waiting or self.leased or self._is_making_room)
 

@@ -113,8 +113,18 @@ class Model(Observable):
         out: Any = None,
     ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
-        awaiting = _awaiting()
-        run, before = self._begin(self._stages or _closed(), inputs, state, priority, timing, out)
+        awaiting, stages = _awaiting(), self._stages or _closed()
+        # As in `run_sync`, but only with an arena at hand: a wrong guess must not cost a wait.
+        if (recent := stages.recent) and state is None and out is None and priority in _PATIENCE:
+            stage, fresh = recent
+            given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
+            jobs = stage.sync_jobs if stage.plan.is_tiny else stage.async_jobs
+            if len(given) == self._input_count and jobs.has_idle:
+                run = Passage(stages, given | fresh, fresh, _PATIENCE[priority], timing)
+                if results := await awaiting.run_stage(stage, run):
+                    return results if self._is_plain else self._outputs(results, None, None)
+
+        run, before = self._begin(stages, inputs, state, priority, timing, out)
         try:
             while run.entry:
                 stage = run.find() or await awaiting.off_loop(run.prepare)

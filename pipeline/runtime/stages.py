@@ -31,7 +31,7 @@ from workloads.rewrite import Network
 MOST_PLANS = 32
 """Kept for each model. Past that, the one used least recently is dropped."""
 _ARENA_BUDGET = 16 << 20
-_MOST_ARENAS = 32
+_MOST_ARENAS = 64
 _IDLE_ARENA_BUDGET = 256 << 20
 """Plans used less recently than those that fill this give up their arenas."""
 
