@@ -58,18 +58,19 @@ class Storage:
 
     def _can_move(self, tensors: Sequence[Tensor]) -> bool:
         return len({self.root(t) for t in tensors}) == len(tensors) and all(
-            map(self.is_movable, tensors)
+            map(self._is_whole, tensors)
+        )
+
+    def _is_whole(self, tensor: Tensor) -> bool:
+        """Whether it is the whole of a buffer that this plan's nodes write."""
+        root = self.root(tensor)
+        return (
+            bool(root.producer) and not root.is_constant and root.info.nbytes == tensor.info.nbytes
         )
 
     def is_movable(self, tensor: Tensor) -> bool:
-        """Whether it is the whole of a buffer that this plan writes, and could lie on the host."""
-        root = self.root(tensor)
-        return (
-            bool(root.producer)
-            and not root.is_constant
-            and root.info.nbytes == tensor.info.nbytes
-            and self._space(root).imports
-        )
+        """Whether it could be written straight into an array of the caller's."""
+        return self._is_whole(tensor) and self._space(self.root(tensor)).imports
 
     def root(self, tensor: Tensor) -> Tensor:
         while tensor in self._inside:

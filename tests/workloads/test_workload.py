@@ -9,7 +9,7 @@ from workloads.cpu.backend import CpuBackend
 from workloads.cpu.cores import cgroup_quota
 from workloads.layers import Elementwise, Softmax
 from workloads.reference.backend import ReferenceBackend
-from workloads.type_rules import AllAlike
+from workloads.type_rules import AllAlike, FirstInput, FixedTypes
 from workloads.workload import QueueDescriptor, TypedWorkload
 
 
@@ -88,3 +88,22 @@ def test_the_tightest_cgroup_quota_counts(tmp_path, groups, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cgroup_quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("rule", "inputs", "outputs", "fits"),
+    [
+        (AllAlike("f4", "i4"), "i4 i4", "i4", True),
+        (AllAlike("f4", "i4"), "f4 i4", "f4", False),
+        (AllAlike("f4", "i4"), "f4", "i4", False),
+        (FirstInput("f4"), "f4 i8", "f4", True),
+        (FirstInput("f4"), "i8 f4", "f4", False),
+        (FirstInput("f4"), "f4 i8", "i8", False),
+        (FixedTypes("bfloat16", "?"), "bfloat16 bfloat16", "?", True),
+        (FixedTypes("f4", "?"), "f4 f2", "?", False),
+        (FixedTypes("f4", "?"), "f4", "? f4", False),
+    ],
+)
+def test_type_rules(rule, inputs, outputs, fits):
+    sides = ([TensorInfo((), name) for name in side.split()] for side in (inputs, outputs))
+    assert (rule.why_not(*sides) is None) == fits
