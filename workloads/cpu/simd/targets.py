@@ -1,8 +1,10 @@
 """The instruction sets that kernels are compiled for, and which of them this CPU runs."""
 
+import ctypes
 import functools
 import os
 import platform
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,6 +44,7 @@ class Target:
         return self.has("avx512vbmi", "neon")
 
 
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
@@ -74,8 +77,17 @@ def runnable_targets() -> tuple[Target, ...]:
     except RuntimeError:  # LLVM cannot ask on every system
         present = set()
     present.add("neon")  # part of aarch64 itself
+    if machine == "aarch64" and _has_arm_dot_product():
+        present.add("dotprod")
     fitting = (t for t in TARGETS if t.machine == machine and present.issuperset(t.features))
     return (*fitting, Target("generic", machine, (), 16, 16))
+
+
+def _has_arm_dot_product() -> bool:
+    """LLVM goes by /proc/cpuinfo, which under an emulator describes the host."""
+    if sys.platform != "linux":
+        return sys.platform == "darwin"  # all of Apple's have it
+    return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
 
 
 def chosen_target() -> Target:
