@@ -10,15 +10,16 @@ import numpy as np
 from llvmlite import ir
 
 from memory.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8
-from workloads.cpu.compiler import children
+from workloads.cpu.compiler import children, linker
 from workloads.cpu.simd import Vector, integers, select, splat
 from workloads.cpu.simd.emitter import emit
 from workloads.cpu.simd.targets import TARGETS, runnable_targets
 
 
 def emulated(name):
+    """Its code is really this CPU's, so its name keeps that apart in the cache."""
     (target,) = (each for each in TARGETS if each.name == name)
-    return replace(target, name=f"emulated {name}")
+    return replace(target, name=f"emulated {name} on {runnable_targets()[0].name}")
 
 
 def install(monkeypatch):
@@ -38,6 +39,8 @@ def install(monkeypatch):
             patch.setattr(integers, "_opaque", lambda x: x)
             return [(unit, objects.compile_unit(unit, target)) for unit in units]
 
+    everything = (*runnable_targets(), *(emulated(each.name) for each in TARGETS))
+    monkeypatch.setattr(linker, "runnable_targets", lambda: everything)
     real_compile = children.compile_units
     monkeypatch.setattr(
         children,

@@ -15,9 +15,15 @@ EVERY_TARGET = (
 )
 
 
+def short_name(target):
+    return target.name.partition(" on ")[0]
+
+
 @pytest.fixture(
     params=[
-        pytest.param(each, id=each.name, marks=[] if each == chosen_target() else pytest.mark.slow)
+        pytest.param(
+            each, id=short_name(each), marks=[] if each == chosen_target() else pytest.mark.slow
+        )
         for each in EVERY_TARGET
     ]
 )
@@ -30,5 +36,5 @@ def target(request, monkeypatch):
 @pytest.fixture
 def bench(request, target):
     """Seeded by the test's name and parameters, and the same on every target."""
-    seed = zlib.crc32(request.node.name.replace(target.name, "").encode())
+    seed = zlib.crc32(request.node.name.replace(short_name(target), "").encode())
     return Bench(seed, CpuBackend(target))

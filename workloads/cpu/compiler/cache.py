@@ -5,7 +5,11 @@ import functools
 import hashlib
 import importlib.util
 import os
+import platform
+import re
+import stat
 import sys
+import time
 from pathlib import Path
 
 import llvmlite
@@ -13,12 +17,22 @@ import llvmlite
 from workloads.cpu.compiler.unit import Unit
 from workloads.cpu.simd.targets import Target
 
+MOST_BYTES = 128 << 20
+SHARED = (
+    *("workloads.cpu.simd", "workloads.cpu.compiler", "workloads.cpu.kernels", "memory.dtypes"),
+    *("workloads.layers.images", "workloads.layers.spatial", "workloads.layers.selection"),
+    *("workloads.reference.numbers", "workloads.workload"),
+)
+"""The source that any kernel's code may depend on."""
+_STALE_SECONDS = 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_OWN_NAME = re.compile(r"[0-9a-f]{40}\.(kernel|[0-9a-f]{16}\.partial)")
 
 
 def cache_key(unit: Unit, target: Target) -> str:
     packages = sorted({module.rpartition(".")[0] or module for module in unit.modules()})
-    parts = (unit, target, sys.platform, _toolchain(), *map(_source_digest, packages))
+    system = sys.platform, platform.machine()  # `generic` names no machine that we do not know
+    parts = (unit, target, system, _toolchain(), *map(_source_digest, packages))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
 
 
@@ -27,9 +41,8 @@ def _toolchain() -> tuple[object, ...]:
     numba = importlib.util.find_spec("numba")
     assert numba and numba.origin
     numba_version = hashlib.sha256(Path(numba.origin).with_name("_version.py").read_bytes())
-    shared = ("workloads.cpu.simd", "workloads.cpu.compiler", "workloads.cpu.kernels")
     python = sys.implementation.cache_tag, sys.abiflags
-    return python, llvmlite.__version__, numba_version.digest(), *map(_source_digest, shared)
+    return python, llvmlite.__version__, numba_version.digest(), *map(_source_digest, SHARED)
 
 
 @functools.cache
@@ -52,11 +65,30 @@ def cache_folder() -> Path:
 
 def read(key: str) -> bytes | None:
     try:
-        entry = (cache_folder() / f"{key}.kernel").read_bytes()
+        # Without waiting, in case the name is a pipe's.
+        descriptor = os.open(cache_folder() / f"{key}.kernel", os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
         return None
+    try:
+        status = os.fstat(descriptor)
+        if not _is_trusted(status):
+            return None
+        entry = os.read(descriptor, status.st_size)
+        if time.time() - status.st_mtime > _STALE_SECONDS:
+            with contextlib.suppress(OSError):
+                os.utime(descriptor)  # `trim` goes by this
+    except OSError:
+        return None
+    finally:
+        os.close(descriptor)
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
     return code if checksum == _checksum(key, code) else None
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """An entry is code that will run, so only this user or root may have written it."""
+    is_ours = status.st_uid in (os.geteuid(), 0)
+    return is_ours and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def write(key: str, code: bytes) -> None:
@@ -65,11 +97,30 @@ def write(key: str, code: bytes) -> None:
     partial = folder / f"{key}.{os.urandom(8).hex()}.partial"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The folder's mode says who may read it, so that root can prepare an image for others.
+        partial.touch(mode=0o644, exist_ok=False)
         partial.write_bytes(_checksum(key, code) + code)
         partial.replace(folder / f"{key}.kernel")
     except OSError:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def trim() -> None:
+    """Removes the entries used least recently, and what writers that were killed left behind."""
+    entries = []
+    with contextlib.suppress(OSError), os.scandir(cache_folder()) as listing:
+        for file in listing:
+            if _OWN_NAME.fullmatch(file.name):  # the folder may be one that the user has things in
+                with contextlib.suppress(OSError):  # another process may be trimming too
+                    entries.append((file.stat().st_mtime, file.stat().st_size, Path(file)))
+    total = 0
+    for used, size, path in sorted(entries, reverse=True):
+        total += size
+        is_abandoned = path.suffix == ".partial" and time.time() - used > _STALE_SECONDS
+        if total > MOST_BYTES or is_abandoned:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -116,7 +116,12 @@ def compile_units(units: Sequence[Unit], target: Target) -> Iterator[tuple[Unit,
             child = _idle.take()
             if not child and len(children) >= worth_starting:
                 break
-            children.append(child or _Child())
+            try:
+                children.append(child or _Child())
+            except OSError as error:
+                if children:
+                    break
+                raise CompileError(f"could not start a compiler: {error}") from None
         with selectors.DefaultSelector() as selector:
             free = list(children)
             while pending or selector.get_map():

@@ -8,7 +8,7 @@ from typing import Any
 from workloads.backend import Progress
 from workloads.cpu.compiler import cache
 from workloads.cpu.compiler.unit import Unit
-from workloads.cpu.simd.targets import Target
+from workloads.cpu.simd.targets import Target, runnable_targets
 from workloads.errors import CompileError
 
 
@@ -55,6 +55,8 @@ def expect(unit: Unit, target: Target) -> None:
 
 def load(units: Iterable[Unit], target: Target, progress: Progress | None = None) -> None:
     """Links each unit from the disk cache, and compiles those that it lacks."""
+    if target not in runnable_targets():
+        raise CompileError(f"this CPU cannot run code for {target.name}")
     missing: dict[Unit, str] = {}
     for unit in dict.fromkeys([_expected.pop(target, None), *units]):
         if unit and (unit, target) not in _linker.entries:
@@ -73,6 +75,7 @@ def load(units: Iterable[Unit], target: Target, progress: Progress | None = None
         cache.write(missing[unit], code)
         _linker.link(unit, target, code)
         report(done, len(missing))
+    cache.trim()
 
 
 def entry_points(unit: Unit, target: Target) -> Mapping[str, int]:

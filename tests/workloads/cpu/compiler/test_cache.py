@@ -1,12 +1,16 @@
 import ctypes
+import errno
 import importlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from tests.support.probes import output_of
 from workloads.cpu.compiler import cache, children, linker
-from workloads.cpu.simd.targets import chosen_target
+from workloads.cpu.simd.targets import TARGETS, chosen_target, runnable_targets
 from workloads.errors import CompileError
 
 SOURCE = """
@@ -119,3 +123,99 @@ def test_a_child_that_has_died_while_idle_is_replaced(module):
         child._process.kill()
         child._process.wait()
     assert load_afresh(module.Times(6)) == (42, COMPILED)
+
+
+def test_a_full_disk_costs_only_time_and_leaves_nothing(module, folder, monkeypatch):
+    def fill(path, data):
+        with path.open("wb") as file:
+            file.write(data[:100])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    assert load_afresh(module.Times(5)) == (35, COMPILED)
+    assert not list(folder.iterdir())
+
+
+def test_eight_processes_write_read_and_trim_the_same_entries(folder):
+    script = """
+        from workloads.cpu.compiler import cache
+        cache.MOST_BYTES, found = 150_000, 0
+        for turn in range(60):
+            key, code = f"{turn % 5:040}", bytes([turn % 5]) * 50_000
+            cache.write(key, code)
+            assert (entry := cache.read(key)) in (None, code)
+            found += bool(entry)
+            cache.trim()
+        print(found)
+    """
+    with ThreadPoolExecutor(8) as pool:
+        assert all(map(int, pool.map(output_of, [script] * 8)))
+    assert {path.suffix for path in folder.iterdir()} == {".kernel"}
+
+
+@pytest.mark.slow
+def test_eight_processes_start_on_an_empty_cache(module, folder):
+    script = f"""
+        import ctypes, sys
+        sys.path.append({str(Path(module.__file__).parent)!r})
+        from multiplying import Times
+        from workloads.cpu.compiler.linker import entry_points
+        from workloads.cpu.simd.targets import chosen_target
+        address = entry_points(Times(6), chosen_target())["run"]
+        print(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(7))
+    """
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(output_of, [script] * 8)) == ["42"] * 8
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("llvmlite.__version__", "99"),
+        ("sys.implementation.cache_tag", "cpython-399"),
+        ("platform.machine", lambda: "riscv64"),
+    ],
+)
+def test_an_upgrade_or_another_machine_has_other_keys(module, monkeypatch, change):
+    before = cache.cache_key(module.Times(3), chosen_target())
+    monkeypatch.setattr(*change)
+    monkeypatch.setattr(cache, "_toolchain", cache._toolchain.__wrapped__)
+    assert cache.cache_key(module.Times(3), chosen_target()) != before
+
+
+def test_each_target_has_its_own_key_and_one_that_cannot_run_is_not_linked(module):
+    assert len({cache.cache_key(module.Times(3), target) for target in TARGETS}) == len(TARGETS)
+    foreign = next(target for target in TARGETS if target not in runnable_targets())
+    with pytest.raises(CompileError, match=f"cannot run code for {foreign.name}"):
+        linker.load([module.Times(3)], foreign)
+
+
+def test_an_entry_that_others_could_have_written_is_not_believed(folder, monkeypatch):
+    cache.write("one", b"code")
+    entry = folder / "one.kernel"
+    entry.chmod(0o666)
+    assert cache.read("one") is None
+    entry.chmod(0o644)
+    assert cache.read("one") == b"code"
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    else:
+        os.chown(entry, 12345, -1)
+    assert cache.read("one") is None
+
+
+def test_the_entries_used_least_recently_make_room(module, folder, monkeypatch):
+    keys = [f"{number:040}" for number in range(4)]
+    for age, key in enumerate(keys):
+        cache.write(key, bytes(100_000))
+        os.utime(folder / f"{key}.kernel", (1e9 - age,) * 2)
+    strays = [folder / "notes.kernel", folder / f"{keys[0]}.{0:016}.partial"]
+    for path in strays:
+        path.touch()
+        os.utime(path, (1.1e9, 1.1e9))
+    cache.read(keys[3])
+    monkeypatch.setattr(cache, "MOST_BYTES", 250_000)
+    load_afresh(module.Times(3))
+    assert [bool(cache.read(key)) for key in keys] == [True, False, False, True]
+    assert [path.exists() for path in strays] == [True, False]
