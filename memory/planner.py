@@ -6,11 +6,17 @@ if every step that uses the one is an ancestor of every step that writes the oth
 
 import bisect
 import functools
+import heapq
 import operator
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from memory.allocation import ALIGNMENT, round_up
+from memory.ancestry import Ancestry
+
+_MOST_PACKED = 600
+"""Packing is tighter than recycling, but takes time with the square of the buffers."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,13 @@ class MemoryPlan:
 
 
 def plan_memory(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[int]]) -> MemoryPlan:
-    """Largest first, each in the lowest gap that fits. Steps come after their predecessors."""
+    """Steps come after their predecessors."""
+    is_small = len(buffers) <= _MOST_PACKED and len(predecessors) <= 4 * _MOST_PACKED
+    return (_packed if is_small else _recycled)(buffers, predecessors)
+
+
+def _packed(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[int]]) -> MemoryPlan:
+    """Largest first, each in the lowest gap that fits."""
     ancestors: list[int] = []  # sets of steps, as bits
     for direct in predecessors:
         ancestors.append(_union(ancestors[step] | 1 << step for step in direct))
@@ -50,6 +62,30 @@ def plan_memory(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[i
         offsets[index] = offset
         bisect.insort(placed, (offset, offset + size, index))
     return MemoryPlan(tuple(offsets), max((end for _, end, _ in placed), default=0))
+
+
+def _recycled(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[int]]) -> MemoryPlan:
+    """In order of writing, each in the place of a dead one of about its size."""
+    ancestry = Ancestry()
+    for direct in predecessors:
+        ancestry.add(direct)
+    users = [(*each.writers, *each.readers) for each in buffers]
+    births = [min(each.writers, default=0) for each in buffers]
+    offsets, total = [0] * len(buffers), 0
+    by_last_use: dict[int, list[tuple[int, int]]] = defaultdict(list)  # a heap for each size
+    for index in sorted(range(len(buffers)), key=births.__getitem__):
+        nbytes, writers = buffers[index].nbytes, buffers[index].writers
+        size = round_up(nbytes, max(ALIGNMENT, 1 << nbytes.bit_length() >> 3))
+        heap, offsets[index] = by_last_use[size], total
+        while heap and heap[0][0] < births[index]:
+            dead = heapq.heappop(heap)[1]  # given up if it lies on another branch
+            if all(ancestry.leads_to(user, step) for user in users[dead] for step in writers):
+                offsets[index] = offsets[dead]
+                break
+        else:
+            total += size
+        heapq.heappush(heap, (max(users[index], default=0), index))
+    return MemoryPlan(tuple(offsets), total)
 
 
 def _union(sets: Iterable[int]) -> int:

@@ -156,8 +156,9 @@ class Plan:
                 for handle in handles:
                     users[handle.root].add(index)
         spaces: dict[MemoryManager, list[TensorHandle]] = {HOST: []}
+        theirs = set(callers)
         for root in writers:
-            if root not in callers:
+            if root not in theirs:
                 spaces.setdefault(root.manager, []).append(root)
         sizes = {}
         for index, (manager, roots) in enumerate(spaces.items()):

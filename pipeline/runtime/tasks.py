@@ -1,13 +1,12 @@
 """Cuts a plan's steps into the tasks that the scheduler hands out."""
 
-import functools
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memory import TensorHandle
+from memory.ancestry import Ancestry
 from workloads.workload import NativeCall, Workload
 
 # In nanoseconds, by the workloads' own rough estimates.
@@ -62,7 +61,7 @@ def cut_into_tasks(steps: Sequence[Step], seats: int) -> list[Task]:
     """
     tasks: list[Task] = []
     task_of: list[int] = []
-    earlier: list[int] = []  # for each task, itself and all that it waits for, as bits
+    ancestry = Ancestry()
     feeding_python = {index for step in steps if not step.call for index in step.after}
     is_open, room = False, 0.0
     for index, step in enumerate(steps):
@@ -70,10 +69,8 @@ def cut_into_tasks(steps: Sequence[Step], seats: int) -> list[Task]:
         time = step.call.nanoseconds if step.call and chunks == 1 else math.inf
         is_alone = not step.call or (seats > 1 and chunks == 1 and time > _LONGEST_UNSHARED)
         after = {task_of[other] for other in step.after}
-        if is_alone or not is_open or any(not earlier[-1] >> task & 1 for task in after):
-            earlier.append(
-                functools.reduce(operator.or_, (earlier[t] for t in after), 1 << len(tasks))
-            )
+        if is_alone or not is_open or not all(ancestry.leads_to(t, len(tasks) - 1) for t in after):
+            ancestry.add(after)
             tasks.append(Task([], after))
             is_open, room = not is_alone, -1
         phases = tasks[-1].phases

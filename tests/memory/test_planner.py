@@ -1,10 +1,22 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memory import Address, TensorHandle, TensorInfo
+from memory import Address, TensorHandle, TensorInfo, ancestry, planner
 from memory.audit import Access, audit
 from memory.handles import ARENA
 from memory.planner import Lifetime, plan_memory
+
+
+@pytest.fixture(autouse=True, scope="module", params=["packed", "recycled", "forgetful"])
+def method(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param != "packed":
+            patch.setattr(planner, "_MOST_PACKED", 0)
+        if request.param == "forgetful":
+            patch.setattr(ancestry, "_REMEMBERED", 4)
+            patch.setattr(ancestry, "_MASK", 0b1111)
+        yield
 
 
 @st.composite
@@ -55,8 +67,8 @@ def test_every_legal_order_reads_what_was_written(steps, random):
 
 
 def test_a_chain_needs_two_buffers():
-    steps = [({index - 1} if index else set(), set(), 640) for index in range(20)]
-    assert planned(steps).nbytes == 1280
+    steps = [({index - 1} if index else set(), set(), 768) for index in range(20)]
+    assert planned(steps).nbytes == 2 * 768
 
 
 def test_branches_that_may_overlap_share_nothing():

@@ -63,10 +63,14 @@ def _mixes_channels(node: Node) -> bool:
 def _traced(node: Node, known: dict[Tensor, _Origins]) -> _Origins | None:
     layer, x = node.layer, node.inputs[0]
     data = node.inputs if isinstance(layer, Concat) else [x]
+    if max(len(data), *(n for t in (*data, node.output) for n in t.shape[-1:])) > _MOST_CHANNELS:
+        return None
     for origins in ([known.get(t) or _own(t) for t in data], list(map(_own, data))):
         pixels = origins[0].pixels
         axes = _pixel_axes(x.shape, pixels)
         if axes is None or pixels < _FEWEST_PIXELS or any(o.pixels != pixels for o in origins):
+            continue
+        if node.output.size > pixels * _MOST_CHANNELS:
             continue
         sources = list(
             dict.fromkeys([*(s for o in origins for s in o.sources), *node.inputs[len(data) :]])

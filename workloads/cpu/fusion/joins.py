@@ -1,5 +1,7 @@
 """Has the parts of a concatenation written straight into their places."""
 
+from collections import Counter
+
 from workloads.cpu.layers import Chain, Fused, Joined, Part, Repeat, WinogradBackward
 from workloads.cpu.rows import head_of
 from workloads.layers import Concat, Convolution, Copy, Layer, MatMul, Pool
@@ -13,8 +15,9 @@ def join(node: Node, site: Site) -> Tensor | None:
         return None
     parts: list[Part] = []
     inputs: list[Tensor] = []
+    uses = Counter(node.inputs)
     for tensor in node.inputs:
-        source = site.sole_producer(tensor) if node.inputs.count(tensor) == 1 else None
+        source = site.sole_producer(tensor) if uses[tensor] == 1 else None
         if not source or not _writes_strided(source.layer):
             source = Node(Copy(), tensor)
         parts.append(Part(source.layer, len(source.inputs), tensor.info))
