@@ -3,12 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-all lint bench
+.PHONY: help demo test test-all test-arm fuzz lint bench
 
 help:
 	@echo "make demo      classify bundled photographs, or SOURCE=video.mp4 or SOURCE=/dev/video0"
 	@echo "make test      lint, check types and imports, and run the tests"
 	@echo "make test-all  the same, with the slow tests"
+	@echo "make test-arm  set up qemu and an aarch64 Python (Debian only), and run the NEON tests"
+	@echo "make fuzz      fuzz both importers and the server; ARGS=--help lists the options"
 	@echo "make bench     time the engine beside its peers; ARGS=--help lists the options"
 
 # SOURCE reaches the command through the environment, so that spaces and quotes in it are safe.
@@ -20,6 +22,15 @@ test: lint
 
 test-all: lint $(VENV)/.installed-ray
 	$(BIN)/pytest -n 2
+
+test-arm: $(VENV)/.installed-dev build/arm/python
+	$(BIN)/pytest tests/arm
+
+build/arm/python: pyproject.toml tests/arm/install.sh | $(BIN)/pip
+	tests/arm/install.sh build/arm $(BIN)/pip
+
+fuzz: $(VENV)/.installed-fuzz
+	for kind in onnx tflite requests; do $(BIN)/python -m tests.fuzz $$kind $(ARGS) || exit; done
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

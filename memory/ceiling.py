@@ -1,5 +1,7 @@
 """The process's limit on memory, and the count of the weights that are held against it."""
 
+import contextlib
+import errno
 import weakref
 from collections.abc import Iterator
 from typing import Protocol
@@ -12,6 +14,19 @@ from memory.errors import PipelineError
 
 class MemoryLimitError(PipelineError, MemoryError):
     """Something does not fit under the memory limit, even with all that is idle given back."""
+
+
+@contextlib.contextmanager
+def naming_exhaustion(task: str) -> Iterator[None]:
+    """Makes the system's refusal of memory one of our errors."""
+    try:
+        yield
+    except MemoryLimitError:
+        raise
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise MemoryLimitError(f"the system has too little memory to {task}: {error!r}") from None
 
 
 class Cache(Protocol):

@@ -19,7 +19,7 @@ from pipeline.runtime.state import State
 from pipeline.runtime.timing import Timing
 from workloads.custom.operation import custom
 from workloads.debug import Statistics
-from workloads.errors import CompileError, ExecutionError, UnsupportedError
+from workloads.errors import CompileError, ExecutionError, LimitError, UnsupportedError
 from workloads.nodes import Tensor
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ __all__ = [
     "ImageInput",
     "Inputs",
     "InvalidArgumentError",
+    "LimitError",
     "MemoryLimitError",
     "MemoryNeed",
     "MemoryUsage",

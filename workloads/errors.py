@@ -1,10 +1,14 @@
 """Errors about computing."""
 
-from memory import PipelineError
+from memory import InvalidArgumentError, PipelineError
 
 
 class UnsupportedError(PipelineError):
     """The model is sound, but it uses something that cannot run here."""
+
+
+class LimitError(InvalidArgumentError):
+    """A model or an input is past one of the limits in `workloads.limits`."""
 
 
 class ExecutionError(PipelineError):

@@ -28,6 +28,7 @@ from memory import (
 from memory.dtypes import DataType
 from workloads import reference
 from workloads.layers import Cast, Elementwise, Layer, Merge, Switch
+from workloads.limits import count_nodes, require_tensor
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 
@@ -81,6 +82,7 @@ class Tensor:
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
     def __init__(self, info: TensorInfo, producer: Node | None = None) -> None:
+        require_tensor(info)
         self.info = info
         self.producer = producer
         self.name: str | None = None
@@ -165,11 +167,12 @@ class Node:
     __slots__ = ("backend", "guards", "inputs", "layer", "origin", "outputs")
 
     def __init__(self, layer: Layer, *inputs: Tensor) -> None:
+        count_nodes()
         self.origin, self.backend = _maker.get()
         try:
             infos = layer.infer([tensor.info for tensor in inputs])
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{layer.kind}: {error}") from None
+            raise type(error)(f"{layer.kind}: {error}") from None
         self._connect(layer, inputs, infos)
 
     def moved_to(self, inputs: tuple[Tensor, ...]) -> Node:

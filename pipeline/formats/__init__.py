@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
 from memory import InvalidArgumentError
+from memory.ceiling import naming_exhaustion
 from pipeline.errors import ModelError
 from pipeline.formats.handlers import Handlers
+from pipeline.formats.impostors import what_instead
 from pipeline.graph.builder import Graph
 from pipeline.graph.program import Program
+from workloads.limits import limiting_nodes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -31,6 +34,7 @@ Source: TypeAlias = Union[
 ]
 
 
+@naming_exhaustion("read the model")
 def snapshot(source: Source) -> Source:
     """The same model in a form that can be pickled, and that outlasts a change to its file."""
     if isinstance(source, Graph):
@@ -46,6 +50,8 @@ def snapshot(source: Source) -> Source:
     return source
 
 
+@limiting_nodes()
+@naming_exhaustion("read the model")
 def read(source: Source, handlers: Handlers | None = None) -> Program:
     """A file's format is told by its contents, not by its name."""
     handlers = {} if handlers is None else handlers
@@ -75,6 +81,8 @@ def _read_bytes(data: bytes, file: Path | None, handlers: Handlers) -> Program:
         from pipeline.formats.tflite import read_tflite
 
         return read_tflite(data, handlers)
+    if instead := what_instead(data[:256]):
+        raise ModelError(f"expected a TFLite or ONNX model, but the file {instead}")
     from pipeline.formats.onnx import read_onnx
 
     return read_onnx(data, file, handlers)

@@ -13,6 +13,7 @@ from pipeline.errors import ModelError
 from pipeline.graph import ops
 from pipeline.graph.program import Bounded, Inline, Operation, Program
 from workloads.errors import UnsupportedError
+from workloads.limits import count_nodes, limiting_nodes
 from workloads.nodes import NotConstantError, Origin, Tensor, constant, in_order, standing_for
 
 
@@ -51,6 +52,7 @@ def extent_name(output: str) -> str:
     return f"{output}\0extent"
 
 
+@limiting_nodes()
 def specialise(program: Program, given: Mapping[str, TensorInfo | Array]) -> Segment:
     """The first segment of `program`, given each input's description or else its value."""
     segment = Segment(
@@ -69,6 +71,7 @@ def specialise(program: Program, given: Mapping[str, TensorInfo | Array]) -> Seg
             break
         pending.popleft()
         if isinstance(results, Inline):
+            count_nodes(len(results.operations))
             pending.extendleft(reversed(results.operations))
         else:
             _record(operation, results, tensors, segment)

@@ -13,6 +13,7 @@ import numpy as np
 
 from memory import Array, WorkingMemory
 from memory.allocation import address_of, allocate
+from memory.ceiling import naming_exhaustion
 from memory.pool import holding_threads
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler import records
@@ -35,6 +36,7 @@ class Job:
     record: Any
     """A `records.Run`, whose fields in Python are all integers."""
 
+    @naming_exhaustion("hold a run's tensors")
     def __init__(self, plan: Plan, *, is_sync: bool) -> None:
         self._plan = plan
         self.pool = worker_pool()
@@ -130,8 +132,12 @@ class Job:
     def new_results(self, out: Arrays | None = None) -> Arrays:
         """`out` has the caller's own arrays for some of them."""
         results = {}
-        for name, shape, dtype in self._outputs:  # a comprehension would cost a call
-            results[name] = out[name] if out and name in out else _empty(shape, dtype)
+        try:
+            for name, shape, dtype in self._outputs:  # a comprehension would cost a call
+                results[name] = out[name] if out and name in out else _empty(shape, dtype)
+        except MemoryError:
+            with naming_exhaustion("hold a run's outputs"):
+                raise
         return results
 
     def run_here(self, given: Arrays, patience: int, out: Arrays | None = None) -> Arrays | None:

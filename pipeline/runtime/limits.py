@@ -10,6 +10,8 @@ from memory import Array, InvalidArgumentError, Shape, pool
 from memory.allocation import resident_bytes
 from memory.ceiling import MemoryLimitError, ceiling
 from pipeline.runtime.plan import Plan
+from workloads.errors import LimitError
+from workloads.limits import MOST_RUN_BYTES
 
 
 class MemoryUsage(NamedTuple):
@@ -72,6 +74,8 @@ def admit(plan: Plan) -> None:
     """Counts the constants that a new plan reads where they lie. Raises if it could never run."""
     descriptors = (workload.descriptor for workload in plan.workloads.values())
     count_weights(handle.root.constant for each in descriptors for handle in each.inputs)
+    if (need := need_of(plan).total) > MOST_RUN_BYTES:
+        raise LimitError(f"a run would take {need:,} bytes, over the limit of {MOST_RUN_BYTES:,}")
     if ceiling.limit is not None:
-        pool.require_room(need_of(plan).total)
+        pool.require_room(need)
         pool.fit_under_ceiling()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memory import Array, InvalidArgumentError, TensorInfo, is_float
+from workloads.limits import require_tensor
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
 
@@ -50,6 +51,8 @@ class Signature:
                 raise InvalidArgumentError(
                     f"input {name!r}: expected {self.inputs[name]}, got the shape {tuple(shape)}"
                 )
+        for info in infos.values():
+            require_tensor(info)
         return infos
 
 

@@ -10,8 +10,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from memory import Array, TensorInfo
-from memory.ceiling import ceiling
+from memory.ceiling import ceiling, naming_exhaustion
 from memory.pool import ArenaPool
 from memory.waiting import Admission
 from pipeline.graph.passes import simplify
@@ -166,6 +168,8 @@ class Stages:
         except KeyError:
             return None
 
+    @naming_exhaustion("plan the model")
+    @np.errstate(all="ignore")  # a file's odd numbers give odd results, and no warnings
     def prepare(
         self, entry: Entry, given: Mapping[str, Array], *, has_values: bool = True
     ) -> Stage:

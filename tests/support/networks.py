@@ -1,14 +1,11 @@
 """Builds small networks, and compares `cpu` with `reference` on them."""
 
-import ctypes
-import mmap
-
 import numpy as np
 
 import pipeline
-from memory.allocation import address_of
 from memory.audit import audit
 from pipeline import ops
+from tests.support.guards import SIDES, guard_pages, guarded
 
 
 class Bench:
@@ -36,7 +33,7 @@ class Bench:
 
     def given(self, array):
         name = f"input{len(self.feeds)}"
-        self.feeds[name] = before_guard_page(np.asarray(array))
+        self.feeds[name] = guarded(array, "end")
         return self.graph.input(name, np.shape(array), self.feeds[name].dtype)
 
     def input(self, shape, dtype="float32"):
@@ -65,17 +62,11 @@ class Bench:
         alone = pipeline.load(self.graph, backends=[self.backend], threads=1)
         for name, got in alone.run_sync(self.feeds).items():
             np.testing.assert_array_equal(got, self.results[name], "threads change the result")
+        for side in SIDES:
+            with guard_pages(side):
+                results = pipeline.load(self.graph, backends=[self.backend]).run_sync(self.feeds)
+            for name, got in results.items():
+                np.testing.assert_array_equal(got, self.results[name], "places change the result")
         for stage in (*model._stages.prepared(), *alone._stages.prepared()):
             assert not list(audit(list(stage.plan.accesses())))
         return model.explain()
-
-
-def before_guard_page(array):
-    """A copy of `array` that ends where readable memory does."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    guard = ctypes.c_void_p(address_of(pages) + size)
-    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy

@@ -15,6 +15,7 @@ from workloads.layers.base import (
     require_one_type,
     with_extent,
 )
+from workloads.limits import require_table, require_tensor
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Window:
                 "a window needs a positive size, stride and dilation, and padding that is not "
                 f"negative, on each axis; got {self}"
             )
+        require_table(*self.reach)
+        require_table(*self.strides)
+        require_table(*self.dilations)
 
     @property
     def ndim(self) -> int:
@@ -53,8 +57,10 @@ class Window:
 
     def output_shape(self, shape: Shape, channels: int) -> Shape:
         require(len(shape) > self.ndim, f"expected {self.ndim} spatial axes and channels: {shape}")
-        axes = zip(self.spatial(shape), self.padding, self.reach, self.strides, strict=True)
-        extents = [(n + sum(pair) - reach) // stride + 1 for n, pair, reach, stride in axes]
+        padded = [n + sum(pair) for n, pair in zip(self.spatial(shape), self.padding, strict=True)]
+        require_tensor(TensorInfo((*shape[: -1 - self.ndim], *padded, shape[-1])))
+        axes = zip(padded, self.reach, self.strides, strict=True)
+        extents = [(n - reach) // stride + 1 for n, reach, stride in axes]
         require(
             min(extents, default=1) >= 1,
             f"a window of {self.reach} does not fit {self.spatial(shape)} padded by {self.padding}",

@@ -4,6 +4,8 @@ Protobuf copies a tensor's bytes when it parses them and again when they are ask
 large model that is most of the time that reading takes, and three times the file's size in memory.
 """
 
+from collections.abc import Iterator
+
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from pipeline.errors import ModelError
@@ -12,11 +14,14 @@ from pipeline.formats.onnx.messages import GraphProto, ModelProto, TensorProto
 _LARGE = 4096
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
+_IR_VERSION_KEY = b"\x08"
 
 
 def parse(data: bytes) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]]:
     """The model without its large initializers; and those, each apart from its raw data."""
     try:
+        if data.startswith(_IR_VERSION_KEY):
+            _require_whole(memoryview(data))
         rest, graphs = _take_large(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
         model, weights = ModelProto.FromString(rest), []
         for graph in graphs:
@@ -33,26 +38,40 @@ def parse(data: bytes) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]
     return model, weights
 
 
+def _require_whole(model: memoryview) -> None:
+    for _, _, _, end in _fields(model):
+        if end > len(model):
+            raise ModelError(
+                f"the ONNX file is cut short, as by a download that failed: it has "
+                f"{len(model):,} bytes, and describes at least {end:,}"
+            )
+
+
 def _take_large(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
     """A message without the large values of one field, and those values."""
-    kept, taken = [], []
-    start = position = 0
+    kept, taken, position = [], [], 0
+    for found, start, value, end in _fields(message):
+        if found == number and end - value >= _LARGE and end <= len(message):
+            kept.append(message[position:start])
+            taken.append(message[value:end])
+            position = end
+    return b"".join([*kept, message[position:]]), taken
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    """Of each field that has a length: its number, its start, its value's start, and its end."""
+    position = 0
     while position < len(message):
-        field_start = position
+        start = position
         key, position = _varint(message, position)
         if key & 7 in _FIXED_SIZES:
             position += _FIXED_SIZES[key & 7]
             continue
         value, position = _varint(message, position)
         if key & 7 == _DELIMITED:
-            position += value
-            if key >> 3 == number and value >= _LARGE and position <= len(message):
-                kept.append(message[start:field_start])
-                taken.append(message[position - value : position])
-                start = position
+            yield key >> 3, start, position, (position := position + value)
         elif key & 7 != _VARINT:
             break  # not ONNX, which protobuf will say
-    return b"".join([*kept, message[start:]]), taken
 
 
 def _varint(message: memoryview, start: int) -> tuple[int, int]:
@@ -62,4 +81,4 @@ def _varint(message: memoryview, start: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, start + index + 1
-    raise DecodeError("a number has no end")
+    raise DecodeError("it is cut short inside a number")

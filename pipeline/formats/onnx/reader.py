@@ -33,6 +33,7 @@ from pipeline.formats.onnx.schemas import (
 from pipeline.formats.onnx.tensors import declared_info, read_array, read_sparse_array
 from pipeline.graph.program import Inline, Program, in_dependency_order
 from workloads.errors import UnsupportedError
+from workloads.limits import count_nodes, require_depth
 from workloads.nodes import Origin, Tensor
 
 _NODES_LISTED = 3
@@ -44,7 +45,11 @@ def read_onnx(
     """The program of an ONNX model, read from `file` if it has external data."""
     model, weights = parse(source) if isinstance(source, bytes) else (source, [])
     if not model.graph.output:
-        raise ModelError("expected a TFLite model, or an ONNX one whose graph has outputs")
+        raise ModelError(
+            "expected a TFLite model, or an ONNX one whose graph has outputs: it may be cut short"
+        )
+    if model.graph.node and not model.opset_import:  # they follow the graph in a file
+        raise ModelError("the ONNX model imports no opset: it may be cut short")
     functions = {(f.domain or ONNX, f.name, f.overload): f for f in model.functions}
     reader = Reader(opset_versions(model.opset_import), file, functions, handlers or {})
     body = reader.graph(model.graph, weights)
@@ -77,6 +82,7 @@ class Reader:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the call that is being expanded."""
     callers: tuple[FunctionProto, ...] = ()
+    depth: int = 0
     prefix: str = ""
     origin: Origin | None = None
     """Set where the nodes are not the file's own, but the definition of this one."""
@@ -114,7 +120,12 @@ class Reader:
         steps = list(inside._steps(function.node))
         return Body(tuple(function.input), tuple(function.output), steps)
 
-    def _steps(self, nodes: Iterable[NodeProto]) -> Iterator[Step]:
+    def _deeper(self, **changes: Any) -> Reader:
+        require_depth(self.depth + 1)
+        return replace(self, depth=self.depth + 1, **changes)
+
+    def _steps(self, nodes: Sequence[NodeProto]) -> Iterator[Step]:
+        count_nodes(len(nodes))
         for node in nodes:
             name = f"{self.prefix}{node.name or next(filter(None, node.output), '')}"
             try:
@@ -138,7 +149,7 @@ class Reader:
         if function := self.functions.get((domain, kind, node.overload)):
             if any(function is caller for caller in self.callers):
                 raise ModelError(f"the function {kind!r} calls itself")
-            callee = replace(self, callers=(*self.callers, function), prefix=f"{origin.name}/")
+            callee = self._deeper(callers=(*self.callers, function), prefix=f"{origin.name}/")
             body = callee.function(function, attributes)
             return step(Operator(domain, kind, 1, _call, first_label=""), {"body": body})
 
@@ -163,7 +174,7 @@ class Reader:
         if not schema or not (schema.has_function or schema.has_context_dependent_function):
             for attribute in attributes:
                 if attribute.type == AttributeProto.GRAPH:
-                    self.graph(attribute.g)  # to list what is unsupported inside it too
+                    self._deeper().graph(attribute.g)  # to list what is unsupported inside it too
             raise UnsupportedError(f"opset {self.opsets[domain]}")
         # A copy, since a part of the model would keep all its weights' bytes alive.
         call = NodeProto(op_type=kind, domain=node.domain, output=node.output, attribute=attributes)
@@ -184,7 +195,7 @@ class Reader:
     def _values(self, attributes: Sequence[AttributeProto]) -> dict[str, Any]:
         """Of a node's subgraphs only one runs, so they may use the same names as each other."""
         graphs = [a.name for a in attributes if a.type == AttributeProto.GRAPH]
-        readers = {name: replace(self, names_seen=set(self.names_seen)) for name in graphs}
+        readers = {name: self._deeper(names_seen=set(self.names_seen)) for name in graphs}
         values = {a.name: readers.get(a.name, self)._value(a) for a in attributes}
         self.names_seen.update(*(reader.names_seen for reader in readers.values()))
         return values

@@ -9,8 +9,10 @@ from memory import Array, Quantization, TensorInfo
 from memory.dtypes import DataType
 from memory.tensor_info import FREE
 from pipeline.errors import ModelError
+from pipeline.formats.impostors import what_instead
 from pipeline.formats.onnx.messages import SparseTensorProto, TensorProto, ValueInfoProto
 from workloads.errors import UnsupportedError
+from workloads.limits import require_tensor
 
 _NOT_REAL_NUMBERS = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 # Each with the field that lists its values. Other types take the `onnx` package, a slow import.
@@ -87,6 +89,7 @@ def read_array(
 def read_sparse_array(tensor: SparseTensorProto, file: Path | None) -> Array:
     values, indices = read_array(tensor.values, file), read_array(tensor.indices, file)
     try:
+        require_tensor(TensorInfo(tensor.dims, values.dtype))
         dense = np.zeros(tensor.dims, values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
         dense.flat[flat] = values
@@ -109,8 +112,11 @@ def _external_bytes(tensor: TensorProto, dtype: DataType, file: Path | None) -> 
     offset, size = int(entries.get("offset", 0)), path.stat().st_size
     unstated = min(math.prod(tensor.dims) * dtype.itemsize, size - offset)
     length = int(entries.get("length", 0)) or unstated
-    if not 0 <= offset <= offset + length <= size:
-        raise ModelError(f"expected {length} bytes at {offset} of {location!r}, which has {size}")
     with path.open("rb") as stream:
+        if not 0 <= offset <= offset + length <= size:
+            cause = what_instead(stream.read(256)) or "may be cut short"
+            raise ModelError(
+                f"expected {length} bytes at {offset} of {location!r}, which has {size} and {cause}"
+            )
         stream.seek(offset)
         return stream.read(length)

@@ -41,18 +41,19 @@ class File:
             raise ModelError(f"expected a TFLite file, marked b'TFL3', but found {data[4:8]!r}")
         self.model = Table.root(data)
         self.buffers = self.model.tables(4)
-        self._names: set[str] = set()
+        self._names: dict[str, int] = {}
+        """Each with the last number that it was given."""
         self._kinds = [_kind(code) for code in self.model.tables(1)]
         self.subgraphs = [self._subgraph(table) for table in self.model.tables(2)]
         self.main = entry(self.subgraphs, 0, "subgraph")
 
     def unique(self, name: str) -> str:
         """`name`, numbered if a tensor of any subgraph has it already."""
-        candidate, number = name, 0
+        candidate = name
         while candidate in self._names:
-            number += 1
-            candidate = f"{name}#{number}"
-        self._names.add(candidate)
+            self._names[name] += 1
+            candidate = f"{name}#{self._names[name]}"
+        self._names[candidate] = 0
         return candidate
 
     def aliases(self, field: int, ends: Sequence[Declared]) -> dict[str, str]:

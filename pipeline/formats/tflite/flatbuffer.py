@@ -13,14 +13,33 @@ from numpy.typing import DTypeLike
 from memory import Array
 from pipeline.errors import ModelError
 
+_MOST_REREADING = 16
+_SPARE_BYTES = 16 << 20
+_CALL_BYTES = 16
+"""What any read counts as, however little it gives."""
+
+
+class _Allowance:
+    """Any number of offsets may lead to one table, so a small file could take for ever to read."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self._left = _MOST_REREADING * file_bytes + _SPARE_BYTES
+
+    def spend(self, nbytes: int) -> None:
+        self._left -= nbytes
+        if self._left < 0:
+            raise ModelError(
+                "the TFLite file is damaged: its tables repeat the same bytes too often"
+            )
+
 
 class Table:
     """A table that is absent, like a field that is, reads as defaults and is false."""
 
-    __slots__ = ("_fields", "_position", "data")
+    __slots__ = ("_allowance", "_fields", "_position", "data")
 
-    def __init__(self, data: bytes, position: int | None) -> None:
-        self.data = data
+    def __init__(self, data: bytes, position: int | None, allowance: _Allowance) -> None:
+        self.data, self._allowance = data, allowance
         self._position = position or 0
         self._fields: tuple[int, ...] = ()
         if position is not None:
@@ -30,7 +49,7 @@ class Table:
 
     @classmethod
     def root(cls, data: bytes) -> "Table":
-        return cls(data, int.from_bytes(data[:4], "little"))
+        return cls(data, int.from_bytes(data[:4], "little"), _Allowance(len(data)))
 
     def __bool__(self) -> bool:
         return self._position > 0
@@ -54,15 +73,17 @@ class Table:
         return np.frombuffer(self.data, dtype, count, start)
 
     def text(self, field: int) -> str:
-        return self.array(field).tobytes().decode(errors="replace")
+        encoded = self.array(field)
+        self._allowance.spend(encoded.size)
+        return encoded.tobytes().decode(errors="replace")
 
     def table(self, field: int) -> "Table":
-        return Table(self.data, self._follow(field))
+        return Table(self.data, self._follow(field), self._allowance)
 
     def tables(self, field: int) -> list["Table"]:
         start, _ = self._vector(field)
         offsets = enumerate(self.numbers(field, "I"))
-        return [Table(self.data, start + 4 * index + offset) for index, offset in offsets]
+        return [Table(self.data, start + 4 * i + offset, self._allowance) for i, offset in offsets]
 
     def _locate(self, field: int) -> int | None:
         offset = self._fields[field] if field < len(self._fields) else 0
@@ -80,9 +101,11 @@ class Table:
         if position < 0:
             raise self._outside(position)
         try:
-            return struct.unpack_from(layout, self.data, position)
+            values = struct.unpack_from(layout, self.data, position)
         except struct.error:
             raise self._outside(position) from None
+        self._allowance.spend(_CALL_BYTES + len(values))
+        return values
 
     def _outside(self, position: int) -> ModelError:
         return ModelError(

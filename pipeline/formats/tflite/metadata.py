@@ -10,6 +10,7 @@ from pipeline.formats.tflite.tensors import buffer_bytes
 from pipeline.graph.program import Metadata
 
 _NORMALIZATION = 1
+_MOST_LABEL_BYTES = 16 << 20
 _LABEL_FILES = (2, 3)  # of an axis, and of a tensor's values
 
 
@@ -41,12 +42,14 @@ def _labels(subgraph: Table, data: bytes) -> tuple[str, ...]:
     if not names:
         return ()
     import zipfile
-    import zlib
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            text = archive.read(names[0]).decode("utf-8-sig", "replace")
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError, EOFError) as error:
+            if archive.getinfo(names[0]).file_size > _MOST_LABEL_BYTES:
+                raise ValueError(f"its labels take over {_MOST_LABEL_BYTES:,} bytes")
+            with archive.open(names[0]) as file:
+                text = file.read(_MOST_LABEL_BYTES).decode("utf-8-sig", "replace")
+    except Exception as error:  # each of the archive's codecs has errors of its own
         _warn(error)
         return ()
     return tuple(line.strip() for line in text.rstrip().splitlines())

@@ -6,6 +6,7 @@ from memory import Array, Shape
 from pipeline.errors import ModelError
 from pipeline.formats.tflite.flatbuffer import Table
 from pipeline.formats.tflite.schema import entry
+from workloads.limits import require_table
 
 _INDEX_TYPES = ("<i4", "<u2", "u1")
 
@@ -31,7 +32,10 @@ def _coordinates(ndim: int, sparsity: Table) -> list[Array]:
             children, indices = np.diff(_indices(level, 2)), _indices(level, 4)
         else:
             extent = level.scalar(1, "i")
+            require_table(count, extent)
             children, indices = np.full(count, extent), np.tile(np.arange(extent), count)
+        if children.sum() != indices.size:
+            raise ValueError("the segments do not cover the indices")
         found = {a: np.repeat(earlier, children) for a, earlier in found.items()} | {axis: indices}
         count = indices.size
     for within, axis in enumerate(sparsity.numbers(1), ndim):

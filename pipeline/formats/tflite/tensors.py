@@ -12,6 +12,7 @@ from pipeline.errors import ModelError
 from pipeline.formats.tflite.flatbuffer import Table
 from pipeline.formats.tflite.schema import TENSOR_TYPES, entry, name_of
 from pipeline.formats.tflite.sparsity import densify
+from workloads.limits import require_tensor
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _HELD_AS = {
@@ -44,9 +45,14 @@ def read_tensor(table: Table, name: str, buffers: Sequence[Table]) -> Declared:
         return Declared(name, type_name, TensorInfo(()), obstacle=obstacle)
     dtype = _data_type(_HELD_AS.get(type_name, type_name))
     quantization = _quantization(table.table(4), shape) if dtype.kind in "iu" else None
+    require_tensor(TensorInfo(shape, dtype))
+    if quantization:
+        _require_within(quantization.zero_points, dtype)
     signature = table.numbers(7)
     info = TensorInfo(signature if len(signature) == len(shape) else shape, dtype, quantization)
     if table.scalar(5, "?"):
+        if min(shape, default=0) < 0:
+            raise ModelError(f"expected a variable of a known shape, got {list(shape)}")
         zero = np.array(quantization.zero_points[0] if quantization else 0, dtype)
         initial = np.broadcast_to(zero, shape)
         return Declared(name, type_name, info, initial, is_variable=True)
@@ -94,6 +100,11 @@ def _elements(raw: Array, type_name: str, dtype: DataType) -> Array:
         return (topmost.view(dtype) >> (8 - bits)).ravel()
     whole = raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
     return whole if whole.flags.aligned else whole.copy()
+
+
+def _require_within(zero_points: Sequence[int], dtype: DataType) -> None:
+    if not np.iinfo(dtype).min <= min(zero_points) <= max(zero_points) <= np.iinfo(dtype).max:
+        raise ModelError(f"its zero point {max(zero_points, key=abs)} does not fit {dtype}")
 
 
 def _quantization(table: Table, shape: Shape) -> Quantization | None:

@@ -22,10 +22,11 @@ from pipeline.formats.tflite.tensors import Declared
 from pipeline.graph.program import Built, Operation, Program
 from pipeline.graph.specialise import specialise
 from workloads.errors import UnsupportedError
+from workloads.limits import count_nodes, require_depth
 from workloads.nodes import Origin, Tensor, constant
 
 _TAKE_COMPLEX = ("RFFT2D", "COMPLEX_ABS", "REAL", "IMAG")
-_MOST_NESTING = 32
+_ACCELERATORS = {"edgetpu-custom-op": "an Edge TPU", "ethos-u": "an Ethos-U"}
 
 
 class Model:
@@ -58,6 +59,8 @@ class Translation:
         handles: Mapping[str, str] | None = None,
         depth: int = 0,
     ) -> None:
+        require_depth(depth)
+        count_nodes(len(subgraph.steps) + len(state) + 1)
         self.model, self.depth = model, depth
         self.state = dict(state)
         """For each variable, the tensor that holds its value at this point."""
@@ -82,6 +85,8 @@ class Translation:
         # Names come from the file, so one that could disturb a terminal is quoted.
         kind = step.kind if step.kind.isprintable() else repr(step.kind)
         if step.kind not in self.model.operators and step.kind not in STRUCTURAL:
+            if device := _ACCELERATORS.get(kind):
+                kind += f", which is code for {device}: load the model that it was compiled from"
             raise UnsupportedError(f"operator {kind}")
         if obstacle := next((tensor.obstacle for tensor in step.tensors if tensor.obstacle), ""):
             raise UnsupportedError(f"{kind} with {obstacle}")
@@ -185,8 +190,6 @@ class Translation:
         self, index: int, state: Mapping[str, str], arguments: Sequence[Declared | None]
     ) -> tuple[Subgraph, "Translation"]:
         subgraph = entry(self.model.file.subgraphs, index, "subgraph")
-        if self.depth == _MOST_NESTING:
-            raise ModelError(f"subgraph {index} calls itself, or lies over {_MOST_NESTING} deep")
         if len(arguments) != len(subgraph.inputs) or None in arguments:
             raise ModelError(f"subgraph {index} takes {len(subgraph.inputs)} inputs")
         handles = self._handed_on(arguments, subgraph.inputs)

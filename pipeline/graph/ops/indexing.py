@@ -14,6 +14,7 @@ from pipeline.graph.ops.shaping import axis_index, expand_dims, reshape, take
 from workloads.layers import Scatter
 from workloads.layers.base import require
 from workloads.layers.selection import Combiner
+from workloads.limits import counting
 from workloads.nodes import Operand, Tensor, apply, as_tensor
 
 
@@ -48,7 +49,7 @@ def one_hot(indices: Tensor, depth: int, on: Operand, off: Operand, axis: int = 
     """A new axis of `depth`. An index that is negative or too large turns nothing on."""
     require(depth >= 0, f"expected a depth that is not negative, got {depth}")
     axis = axis_index(axis, indices.ndim + 1)
-    positions = _along(np.arange(depth), axis, indices.ndim + 1)
+    positions = _along(counting(depth), axis, indices.ndim + 1)
     return where(equal(expand_dims(indices.astype(INT64), axis), positions), on, off)
 
 
@@ -83,7 +84,7 @@ def _addressed_rows(shape: Shape, indices: Tensor, batch_dims: int) -> tuple[Ten
         for axis in range(batch_dims, addressed)
     ]
     if batch or not terms:
-        firsts = np.arange(math.prod(batch)) * math.prod(shape[batch_dims:addressed])
+        firsts = counting(math.prod(batch)) * math.prod(shape[batch_dims:addressed])
         firsts = firsts.reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
         terms.append(as_tensor(np.broadcast_to(firsts, indices.shape[:-1])))
     return functools.reduce(operator.add, terms), addressed
@@ -97,13 +98,13 @@ def _addressed_elements(shape: Shape, indices: Tensor, axis: int) -> Tensor:
         f"indices of shape {indices.shape} do not address {shape} along axis {axis}",
     )
     strides = dense_strides(shape)
-    starts = sum(_along(np.arange(indices.shape[a]) * strides[a], a, len(shape)) for a in others)
+    starts = sum(_along(counting(indices.shape[a]) * strides[a], a, len(shape)) for a in others)
     return _offsets(indices, shape[axis], strides[axis]) + starts
 
 
 def _offsets(indices: Tensor, extent: int, stride: int) -> Tensor:
     """`indices * stride`, looked up so that each index is checked against its own axis."""
-    return take(np.arange(extent) * stride, indices)
+    return take(counting(extent) * stride, indices)
 
 
 def _along(values: Array, axis: int, ndim: int) -> Array:

@@ -10,6 +10,7 @@ from pipeline.graph.ops.layouts import Layout, in_layout
 from pipeline.graph.ops.shaping import axis_index, take
 from workloads.layers import Resample
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor, apply, constant
 
 
@@ -53,6 +54,7 @@ def resize(
     for axis, new in reversed(list(enumerate(size, 1))):
         old = x.shape[axis]
         ratio = np.float32((old - 1) / (new - 1) if aligned and new > 1 else old / new)
+        require_table(new)
         positions = (np.arange(new, dtype=np.float32) + centre) * ratio
         if method == "linear":
             x = interpolate(x, axis, positions - centre)

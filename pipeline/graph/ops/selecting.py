@@ -21,6 +21,7 @@ from pipeline.graph.ops.shaping import (
 )
 from workloads.layers import CumulativeSum, NonMaxSuppression, TopK
 from workloads.layers.base import require
+from workloads.limits import counting, require_table
 from workloads.nodes import Node, Operand, Tensor, apply, as_tensor, constant
 
 
@@ -54,6 +55,7 @@ def compress(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
 
 def nonzero(x: Tensor) -> tuple[Tensor, Tensor]:
     """The int64 coordinates [x.size, x.ndim] of the elements that are not zero, and their count."""
+    require_table(*x.shape, x.ndim)
     everywhere = constant(np.argwhere(np.ones(x.shape, BOOL)), INT64)
     return compress(everywhere, reshape(x.astype(BOOL), [x.size]))
 
@@ -71,11 +73,12 @@ class Picks(NamedTuple):
     @property
     def filled(self) -> Tensor:
         """Which entries of `indices` and `scores` are not padding."""
-        return expand_dims(self.counts, -1) > np.arange(self.indices.shape[-1])
+        return expand_dims(self.counts, -1) > counting(self.indices.shape[-1])
 
     def listed(self) -> tuple[Tensor, Tensor]:
         """Rows of (batch, class, box) with all padding at the end, and their count."""
         size = self.indices.size
+        require_table(size, 3)
         owners = np.argwhere(np.ones(self.indices.shape, BOOL))[:, :2]
         rows = concat([owners, reshape(self.indices, (size, 1))], 1)
         return compress(rows, reshape(self.filled, [size]))

@@ -10,6 +10,7 @@ import numpy as np
 from memory import InvalidArgumentError
 from workloads.layers import Broadcast, Concat, Copy, Gather, Pad, Reshape, Slice, Transpose
 from workloads.layers.base import require
+from workloads.limits import MOST_NODES, require_table
 from workloads.nodes import Operand, Tensor, alike, apply, as_tensor
 
 
@@ -88,6 +89,7 @@ def flip(x: Tensor, axes: int | Iterable[int]) -> Tensor:
 def split(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Parts of the given sizes, or that many equal parts."""
     extent = x.shape[axis_index(axis, x.ndim)]
+    require(not isinstance(sizes, int) or sizes <= MOST_NODES, f"cannot split into {sizes} parts")
     parts = [extent // max(sizes, 1)] * sizes if isinstance(sizes, int) else sizes
     if sum(parts) != extent or min(parts, default=0) < 0:
         raise InvalidArgumentError(f"cannot split an axis of {extent} into {sizes}")
@@ -140,5 +142,6 @@ def pad(
     for axis, pair in enumerate(added):
         if sum(pair):
             require(x.shape[axis], f"cannot {mode}-pad the empty axis {axis}")
+            require_table(x.shape[axis] + sum(pair))
             x = take(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
     return x

@@ -27,6 +27,7 @@ from pipeline.graph.ops.shaping import (
 )
 from workloads.layers import Convolution, Pool, Window
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Operand, Tensor, apply, as_tensor, constant
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -225,8 +226,10 @@ def average_pool(
     if _covers(x, stated):
         return mean(x, range(1, x.ndim - 1), keepdims=True)
     sums = apply(Pool("sum", _overhanging(x, stated) if ceil_mode else stated), x)
+    require_table(*sums.shape[1:-1])
     counts: list[Array] = []
     for axis, (before, after) in enumerate(stated.padding):
+        require_table(sums.shape[1 + axis], stated.size[axis])
         starts = np.arange(sums.shape[1 + axis])[:, None] * stated.strides[axis] - before
         seen = starts + np.arange(stated.size[axis]) * stated.dilations[axis]
         low, high = (-before, after) if count_padding else (0, 0)

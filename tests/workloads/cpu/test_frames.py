@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from tests.support.networks import before_guard_page
+from tests.support.guards import guarded
 
 SHAPES = {
     "rgb": lambda h, w: [(h, w, 3)],
@@ -21,7 +21,7 @@ def random_frame(bench):
     pixel_format = bench.pick(*SHAPES)
     height, width = (bench.between(1, bench.pick(5, 90)) for _ in "hw")
     shapes = SHAPES[pixel_format](height, width)
-    planes = [before_guard_page(bench.values(shape, "uint8")) for shape in shapes]
+    planes = [guarded(bench.values(shape, "uint8"), "end") for shape in shapes]
     if pixel_format in ("rgb", "grey"):
         planes = [np.rot90(planes[0], bench.between(0, 3))]
     frame = pipeline.Frame.of(planes, pixel_format, full_range=bench.pick(False, True))

@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
-import numpy as np
-
 from memory import is_float
 from memory.dtypes import FLOAT32
 from pipeline.formats.onnx.registry import Function
 from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
 from workloads.layers.base import require
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 Ints: TypeAlias = tuple[int, ...]
@@ -39,7 +38,7 @@ def along(values: Tensor, axis: int, ndim: int) -> Tensor:
 
 def positions(x: Tensor, axis: int) -> Tensor:
     """Each element's int64 index along `axis`, shaped to broadcast against `x`."""
-    return along(ops.constant(np.arange(x.shape[axis_index(axis, x.ndim)])), axis, x.ndim)
+    return along(ops.constant(counting(x.shape[axis_index(axis, x.ndim)])), axis, x.ndim)
 
 
 def flattened_from(x: Tensor, axis: int) -> Tensor:

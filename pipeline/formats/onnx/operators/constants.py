@@ -10,6 +10,7 @@ from pipeline.formats.onnx.registry import operator
 from pipeline.formats.onnx.tensors import element_type
 from pipeline.graph import ops
 from workloads.layers.base import require
+from workloads.limits import counting, require_table
 from workloads.nodes import Tensor
 
 
@@ -52,6 +53,7 @@ def size(x: Tensor) -> Tensor:
 @operator("EyeLike", 9)
 def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
     rows, columns = x.shape
+    require_table(rows, columns)
     return ops.constant(np.eye(rows, columns, k), element_type(dtype) if dtype else x.dtype)
 
 
@@ -60,4 +62,4 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, step = scalar(start), scalar(delta)
     require(step != 0, "the step cannot be zero")
     count = max(math.ceil((scalar(limit) - first) / step), 0)
-    return ops.constant(first + np.arange(count) * step, start.dtype)
+    return ops.constant(first + counting(count) * step, start.dtype)

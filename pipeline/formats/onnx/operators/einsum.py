@@ -11,6 +11,7 @@ from pipeline.formats.onnx.operators.common import in_float32
 from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor
 
 _BROADCAST_LABELS = "".join(map(chr, range(0x100, 0x140)))
@@ -68,6 +69,7 @@ def _term(x: Tensor, text: str) -> Term:
         return Term(x, labels)
     extents = Term(x, labels).extents
     require(tuple(map(extents.get, labels)) == x.shape, f"{x.shape} has no diagonal {text!r}")
+    require_table(x.ndim, *extents.values())
     grid = np.indices([extents[label] for label in distinct])
     return Term(ops.gather_nd(x, np.stack([grid[distinct.index(a)] for a in labels], -1)), distinct)
 

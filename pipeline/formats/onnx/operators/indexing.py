@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from memory import is_float
 from memory.dtypes import FLOAT64, INT64
 from pipeline.formats.onnx.operators.common import positions, scalar
@@ -13,6 +11,7 @@ from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
 from workloads.errors import UnsupportedError
 from workloads.layers.selection import Combiner
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -105,7 +104,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
 ) -> Tensor:
-    time = ops.constant(np.arange(x.shape[axis_index(time_axis, x.ndim)]))
+    time = ops.constant(counting(x.shape[axis_index(time_axis, x.ndim)]))
     lengths = ops.expand_dims(lengths.astype(INT64), 1)
     sources = ops.expand_dims(ops.where(time < lengths, lengths - 1 - time, time), 2)
     return ops.moveaxis(ops.gather_nd(ops.moveaxis(x, batch_axis, 0), sources, 1), 0, batch_axis)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-import numpy as np
-
 from memory import is_float
 from memory.dtypes import FLOAT32
 from pipeline.formats.onnx.operators.activations import leaky_relu
@@ -22,6 +20,7 @@ from pipeline.formats.onnx.operators.quantized import (
 )
 from pipeline.formats.onnx.registry import MICROSOFT, operator, with_attributes_of
 from pipeline.graph import ops
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 
@@ -194,9 +193,7 @@ def matmul_n_bits(
 
     def by_block(table: Tensor) -> Tensor:
         blocks = (
-            ops.sliced(group_indices, {0: slice(K)})
-            if group_indices
-            else np.arange(K) // block_size
+            ops.sliced(group_indices, {0: slice(K)}) if group_indices else counting(K) // block_size
         )
         return ops.take(ops.reshape(table, (N, -1)), blocks, 1)
 

@@ -21,6 +21,7 @@ from pipeline.graph import ops
 from pipeline.graph.ops.spatial import window
 from workloads.errors import UnsupportedError
 from workloads.layers import Pool, Window
+from workloads.limits import require_table
 from workloads.nodes import Tensor, apply
 
 
@@ -51,6 +52,7 @@ def max_pool(
         return [y]
     placed = _pool_window(channels_last(x), keywords), x.shape[2:], y.shape[2:]
     planes, area = math.prod(x.shape[:2]), math.prod(x.shape[2:])
+    require_table(*y.shape)
     under = tap_positions(*placed)
     seen = ops.take(ops.reshape(x, (planes, area)), under, 1)
     is_largest = ~(seen < ops.reshape(y, (planes, 1, under.shape[1]))) & (under >= 0)

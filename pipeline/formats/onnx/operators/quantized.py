@@ -21,6 +21,7 @@ from pipeline.graph.ops.shaping import axis_index
 from pipeline.graph.ops.spatial import window
 from workloads.layers import Convolution
 from workloads.layers.base import require
+from workloads.limits import counting
 from workloads.nodes import Tensor, apply
 
 
@@ -30,7 +31,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
         return ops.reshape(parameter, ())
     extent = x.shape[axis_index(axis, x.ndim)]
     if block_size > 0:
-        return ops.take(parameter, np.arange(extent) // block_size, axis)
+        return ops.take(parameter, counting(extent) // block_size, axis)
     fits = parameter.shape == (extent,)
     require(fits, f"expected 1 or {extent} scales and zero points, got {parameter.shape}")
     return along(parameter, axis, x.ndim)

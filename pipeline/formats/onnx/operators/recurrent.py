@@ -15,6 +15,7 @@ from pipeline.graph import ops
 from pipeline.graph.ops.recurrent import Activation
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor
 
 Step: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -90,6 +91,7 @@ def _unrolled(
     chosen = list(activation_functions(names, activation_alpha, activation_beta))
     bias = bias or ops.constant(np.zeros((len(backwards), 2 * weights.shape[1])), x.dtype)
     x = ops.moveaxis(x, layout, 0)
+    require_table(x.shape[1], units)
     zeros = ops.constant(np.zeros((x.shape[1], units)), x.dtype)
 
     passes = []

@@ -12,6 +12,7 @@ from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor
 
 Distance = TypeVar("Distance", Array, Tensor)
@@ -40,6 +41,7 @@ class Stretch(NamedTuple):
     def coordinates(self, transformation: Transformation, start: float, end: float) -> Array:
         """Where each output lies in the input. In float32, which decides ties as peers do."""
         old, new, scale, exact = self
+        require_table(new)
         index = np.arange(new, dtype=np.float32)
         match transformation:
             case "asymmetric":
@@ -90,6 +92,7 @@ def _nearest(coordinates: Array, mode: NearestMode) -> Array:
 def _taps(coordinates: Array, cubic_a: float | None, shrink: float) -> tuple[Array, Array]:
     """The indices and weights of a linear or cubic filter that is 1 / `shrink` times as wide."""
     reach = math.ceil((1 if cubic_a is None else 2) / shrink)
+    require_table(len(coordinates), 2 * reach)
     indices = np.floor(coordinates)[:, None] + np.arange(1 - reach, reach + 1)
     d = np.abs(indices - coordinates[:, None]) * shrink
     if cubic_a is None:

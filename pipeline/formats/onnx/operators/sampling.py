@@ -26,6 +26,7 @@ from pipeline.graph import ops
 from pipeline.graph.ops.spatial import window
 from pipeline.graph.program import Inline
 from workloads.layers.base import require
+from workloads.limits import counting, require_table
 from workloads.nodes import Tensor
 
 Interpolation: TypeAlias = Literal["nearest", "linear", "bilinear", "cubic", "bicubic"]
@@ -111,6 +112,7 @@ def grid_sample(
 @in_float32
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     batch, _, *extents = ints(size)
+    require_table(*extents, len(extents) + 1)
     lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in extents]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)], -1)
     moved = ops.matmul(points.reshape(-1, len(extents) + 1), ops.moveaxis(theta, -1, -2))
@@ -255,7 +257,7 @@ def max_roi_pool(
             first, last = (ops.take(corners, [c], 1) for c in (column, column + 2))
             size = ops.maximum(last - first + 1, 1) / bins
             start, end = (
-                ops.clip(ops.elementwise(rounding, size * (np.arange(bins) + i)) + first, 0, extent)
+                ops.clip(ops.elementwise(rounding, size * (counting(bins) + i)) + first, 0, extent)
                 for i, rounding in enumerate(("floor", "ceil"))
             )
             edges += [start.astype(INT64), end.astype(INT64)]

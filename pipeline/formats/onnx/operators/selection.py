@@ -8,6 +8,7 @@ from pipeline.formats.onnx.registry import operator
 from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
 from pipeline.graph.program import Bounded
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 
@@ -64,7 +65,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Bounde
 def unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> list[Tensor | Bounded]:
     x, axis = _on_axis(x, axis)
     size = x.shape[axis]
-    numbers = order = ops.constant(np.arange(size))
+    numbers = order = ops.constant(counting(size))
     if not size:
         return [x, numbers, numbers, numbers]
     rows = ops.reshape(ops.moveaxis(x, axis, 0), (size, x.size // size))

@@ -14,6 +14,7 @@ from pipeline.graph.ops.shaping import axis_index
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
 from workloads.layers.elementwise import broadcast_shape
+from workloads.limits import MOST_NODES, require_table
 from workloads.nodes import Operand, Tensor
 
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
@@ -108,6 +109,7 @@ def split(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0, site: Site
 ) -> list[Tensor]:
     if num_outputs > 0:
+        require(num_outputs <= MOST_NODES, f"cannot split into {num_outputs} parts")
         share = -(-x.shape[axis_index(axis, x.ndim)] // num_outputs)
         return [
             ops.sliced(x, {axis: slice(i * share, (i + 1) * share)}) for i in range(num_outputs)
@@ -170,6 +172,7 @@ def pad(
 @operator("Trilu", 14)
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
     rows, columns = x.shape[-2:]
+    require_table(rows, columns)
     diagonals = ops.constant(np.arange(columns) - np.arange(rows)[:, None])
     edge = ops.reshape(k, ()) if k else 0
     return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)

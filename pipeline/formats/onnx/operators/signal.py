@@ -9,6 +9,7 @@ from pipeline.graph import ops
 from pipeline.graph.ops.shaping import axis_index
 from workloads.layers.base import require
 from workloads.layers.numerical import Fourier
+from workloads.limits import require_table
 from workloads.nodes import Tensor, apply
 
 
@@ -74,6 +75,7 @@ def stft(
     signal = ops.expand_dims(signal, 2) if signal.ndim == 2 else signal  # as PyTorch exports it
     size = scalar(length) if length else window.size if window else signal.shape[1]
     require(scalar(step) > 0, f"expected a positive step, got {scalar(step)}")
+    require_table((signal.shape[1] - size) // scalar(step) + 1, size)
     starts = np.arange(0, signal.shape[1] - size + 1, scalar(step))
     frames = ops.take(signal, starts[:, None] + np.arange(size), 1)
     frames = frames * ops.expand_dims(window, 1) if window else frames
@@ -90,6 +92,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
+    require_table(scalar(bands), scalar(dft_length) // 2)
     # The mel scale is proportional to log(1 + hertz / 700).
     ends = np.log1p(np.array([scalar(lowest), scalar(highest)]) / 700)
     hertz = 700 * np.expm1(np.linspace(ends[0], ends[1], scalar(bands) + 2, endpoint=False))

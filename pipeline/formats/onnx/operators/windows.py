@@ -9,6 +9,7 @@ from pipeline.formats.onnx.operators.common import Ints
 from pipeline.graph.ops.spatial import Padding
 from workloads.layers import Window
 from workloads.layers.base import require
+from workloads.limits import require_table
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -31,6 +32,7 @@ def placement(
 
 def tap_coordinates(window: Window, outputs: Shape) -> Array:
     """[axis, tap, output]: the input coordinate under each tap, for outputs of these extents."""
+    require_table(window.ndim, *window.size, *outputs)
     taps, places = (np.indices(shape).reshape(window.ndim, -1) for shape in (window.size, outputs))
     axes = zip(taps, window.dilations, places, window.strides, window.padding, strict=True)
     return np.array(

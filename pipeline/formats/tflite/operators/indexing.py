@@ -13,6 +13,7 @@ from pipeline.graph.ops.shaping import axis_index
 from pipeline.graph.program import Bounded
 from workloads.layers.base import require
 from workloads.layers.selection import Combiner
+from workloads.limits import counting, require_table
 from workloads.nodes import Tensor
 
 
@@ -69,13 +70,14 @@ def dynamic_update_slice(x: Tensor, update: Tensor, start: Tensor) -> Tensor:
     if not addressed:
         return update
     corner = ops.sliced(ops.clip(start.astype(INT64), 0, room), {0: slice(addressed)})
+    require_table(addressed, *update.shape[:addressed])
     places = np.moveaxis(np.indices(update.shape[:addressed]), 0, -1)
     return ops.scatter_nd(x, corner + places, update)
 
 
 @operator("REVERSE_SEQUENCE", sees=Sees.STORED)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Tensor:
-    steps = np.arange(x.shape[seq_dim])
+    steps = counting(x.shape[seq_dim])
     ends = ops.expand_dims(lengths.astype(INT64), 1)
     sources = ops.where(ends > steps, ends - 1 - steps, steps)
     order = [batch_dim, seq_dim, *(a for a in range(x.ndim) if a not in (batch_dim, seq_dim))]
@@ -95,7 +97,7 @@ def _by_segment(reduction: Combiner) -> Callable[[Tensor, Tensor, Tensor], Tenso
         limits = np.finfo(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
         start = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
         totals = _full((integer(count) + 1, *x.shape[segments.ndim :]), start, x)
-        rows = ops.take(np.arange(integer(count)), ops.maximum(segments, 0))
+        rows = ops.take(counting(integer(count)), ops.maximum(segments, 0))
         places = ops.expand_dims(ops.where(segments < 0, -1, rows), -1)
         return ops.sliced(ops.scatter_nd(totals, places, x, reduction), {0: slice(-1)})
 
@@ -116,6 +118,7 @@ def matrix_diag(diagonal: Tensor) -> Tensor:
 @operator("MATRIX_SET_DIAG", sees=Sees.STORED)
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Tensor:
     rows, columns = x.shape[-2:]
+    require_table(rows, columns)
     spread = ops.expand_dims(diagonal, -1 if rows <= columns else -2)
     return ops.where(np.eye(rows, columns, dtype=bool), spread, x)
 
@@ -131,10 +134,10 @@ def unique(x: Tensor) -> tuple[Bounded, Tensor]:
     (count,) = x.shape
     # Sorting brings equal values together, with the first occurrence at the head of each run.
     ordered, origins = ops.top_k(x, count)
-    before = ops.take(ordered, np.arange(count) - 1)
-    heads = ~ops.equal(ordered, before) | (np.arange(count) == 0)
+    before = ops.take(ordered, counting(count) - 1)
+    heads = ~ops.equal(ordered, before) | (counting(count) == 0)
     firsts = ops.take(ops.compress(origins, heads)[0], ops.cumsum(heads.astype(INT64)) - 1)
     firsts = ops.scatter_elements(firsts, origins, firsts)
-    is_first = ops.equal(firsts, np.arange(count))
+    is_first = ops.equal(firsts, counting(count))
     places = ops.take(ops.cumsum(is_first.astype(INT64)) - 1, firsts)
     return Bounded(*ops.compress(x, is_first)), places

@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-import numpy as np
-
 from pipeline.formats.tflite.operators.constants import integers
 from pipeline.formats.tflite.registry import Call, Sees, operator
 from pipeline.graph import ops
 from workloads.layers.base import require
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 _SUBPIXELS = 1024
@@ -50,5 +49,5 @@ def resize_bilinear(
         less = int(align_corners and new > 1)
         step = (_SUBPIXELS * (x.shape[axis] - less) + (new - less) // 2) // (new - less)
         start = (step - _SUBPIXELS) // 2 if half_pixel_centers else 0
-        x = ops.interpolate(x, axis, (start + step * np.arange(new)) / _SUBPIXELS)
+        x = ops.interpolate(x, axis, (start + step * counting(new)) / _SUBPIXELS)
     return x

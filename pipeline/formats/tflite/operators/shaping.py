@@ -10,6 +10,7 @@ from pipeline.formats.tflite.registry import Call, Sees, operator
 from pipeline.graph import ops
 from workloads.layers.base import require
 from workloads.layers.elementwise import broadcast_shape
+from workloads.limits import counting
 from workloads.nodes import Tensor
 
 
@@ -37,7 +38,7 @@ def broadcast_args(a: Tensor, b: Tensor) -> Tensor:
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (ops.reshape(tensor, ()).value for tensor in (start, limit, delta))
     require(step and (last - first) / step >= 0, f"steps of {step} do not lead {first} to {last}")
-    return ops.constant(first + np.arange(math.ceil((last - first) / step)) * step, start.dtype)
+    return ops.constant(first + counting(math.ceil((last - first) / step)) * step, start.dtype)
 
 
 @operator("FILL", sees=Sees.STORED)

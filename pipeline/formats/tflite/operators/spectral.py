@@ -7,6 +7,7 @@ from pipeline.formats.tflite.operators.constants import integers
 from pipeline.formats.tflite.registry import operator
 from pipeline.graph import ops
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor
 
 
@@ -28,6 +29,7 @@ def rfft_2d(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _waves(frequencies: int, samples: int, period: int) -> Array:
+    require_table(frequencies, samples)
     turns = np.outer(np.arange(frequencies), np.arange(samples)) / period
     return np.asarray(np.exp(-2j * np.pi * turns))
 

@@ -124,7 +124,7 @@ def test_a_subgraph_that_calls_itself_is_refused():
     with pytest.raises(ModelError, match="subgraph 0 takes 2 inputs"):
         pipeline.load(data)
     again = Op("STABLEHLO_COMPOSITE", [vector()], vector(), "StableHLOComposite")
-    with pytest.raises(ModelError, match="subgraph 0 calls itself"):
+    with pytest.raises(pipeline.LimitError, match="calls itself"):
         pipeline.load(model_bytes(Graph(again)))
 
 

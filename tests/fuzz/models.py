@@ -1,0 +1,101 @@
+"""Mutates a model, loads it, and runs it on its seed's inputs or on odd ones."""
+
+import contextlib
+import pickle
+import time
+import warnings
+from random import Random
+
+import numpy as np
+
+import pipeline
+from tests.fuzz import mutations
+from tests.support.guards import SIDES, guard_pages
+from workloads.errors import CompileError
+
+_MOST_ELEMENTS = 1 << 18
+_TIME_ON_CPU = 0.5
+"""A case there may have kernels to compile, and then costs as much as hundreds of others."""
+
+
+class Models:
+    """A case is its seed's number, whether it runs on `cpu` too, three random bytes, and a file."""
+
+    def __init__(self, folder, counts):
+        self._seeds = [pickle.loads(path.read_bytes()) for path in sorted(folder.iterdir())]
+        self._of_fields = getattr(mutations, f"of_{folder.name}")
+        self._counts, self._began, self._seconds_on_cpu = counts, time.monotonic(), 0
+
+    def seed(self, random):
+        index = random.randrange(len(self._seeds))
+        return index.to_bytes(4) + random.randbytes(4) + self._seeds[index][0]
+
+    def mutate(self, random, case):
+        data = case[8:]
+        for _ in range(random.choice((1, 1, 1, 2, 2, 3))):
+            if random.random() < 0.1:
+                data = mutations.of_bytes(random, data)
+                continue
+            for _attempt in range(4):  # the peer's writer refuses a value outside its field's type
+                with contextlib.suppress(Exception):
+                    data = self._of_fields(random, data, random.choice(self._seeds)[0])
+                    break
+        on_cpu = self._seconds_on_cpu < _TIME_ON_CPU * (time.monotonic() - self._began)
+        return case[:4] + bytes([on_cpu]) + random.randbytes(3) + data
+
+    def check(self, case):
+        random, data = Random(case[4:8]), case[8:]
+        samples = self._seeds[int.from_bytes(case[:4]) % len(self._seeds)][1]
+        with _refusals(), warnings.catch_warnings(action="error"):
+            model = pipeline.load(data, backends=["reference"])
+            self._counts["loaded"] += 1
+            if any(need.total > 64 * _MOST_ELEMENTS for need in model.memory_needs()):
+                return
+            feeds = {n: _feed(random, info, samples.get(n)) for n, info in model.inputs.items()}
+            if any(x is None for x in feeds.values()):
+                return
+            expected = {}
+            with _refusals():
+                expected = model.run_sync(feeds)
+                self._counts["ran"] += 1
+            if case[4]:
+                results = self._run_on_cpu(data, feeds, random.choice(SIDES))
+                for name, wanted in expected.items():
+                    assert results[name].dtype == wanted.dtype
+
+    def _run_on_cpu(self, data, feeds, side):
+        self._counts["on cpu"] += 1
+        began = time.monotonic()
+        try:
+            with guard_pages(side):
+                return pipeline.load(data).run_sync(feeds)
+        finally:
+            self._seconds_on_cpu += time.monotonic() - began
+
+
+@contextlib.contextmanager
+def _refusals():
+    """Lets through all but our own errors, and those that show a check to be missing."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except pipeline.ExecutionError as error:
+        if not isinstance(error.__cause__, pipeline.PipelineError | MemoryError | None):
+            raise error.__cause__ from None  # a kernel would have been given the same node
+    except pipeline.PipelineError:
+        pass
+
+
+def _feed(random, info, sample):
+    sample = np.arange(3) if sample is None else sample
+    free = sample.shape if sample.ndim == info.ndim else (2,) * info.ndim
+    shape = [
+        n if n >= 0 else random.choice((usual, usual, 0, 1))
+        for n, usual in zip(info.shape, free, strict=True)
+    ]
+    if np.prod(np.maximum(shape, 1), dtype=float) > _MOST_ELEMENTS:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        array = np.resize(sample.astype(np.float64).astype(info.dtype), shape)
+        return mutations.with_odd_elements(random, array) if random.random() < 0.3 else array

@@ -1,0 +1,38 @@
+"""A pytest plug-in that saves the small models which tests run, with their inputs, as seeds."""
+
+import os
+import pickle
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline.formats import File
+from pipeline.runtime import loading, plugins
+
+_LARGEST = 12_000
+
+
+@pytest.fixture(autouse=True)
+def record_models(monkeypatch):
+    run_sync = pipeline.Model.run_sync
+
+    def recording(model, inputs, **options):
+        outputs = run_sync(model, inputs, **options)
+        source = model._load_again.args[0]
+        if hasattr(source, "SerializeToString"):
+            source = File(source.SerializeToString())
+        feeds = {name: np.array(x) for name, x in model._signature.accept(inputs).items()}
+        if isinstance(source, File):
+            seed = pickle.dumps((source.data, feeds))
+            kind = "tflite" if source.data[4:8] == b"TFL3" else "onnx"
+            if len(seed) < _LARGEST:
+                folder = Path(os.environ["FUZZ_SEEDS"], kind)
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / str(zlib.crc32(source.data))).write_bytes(seed)
+        return outputs
+
+    monkeypatch.setattr(loading, "backends_from", lambda _: plugins.backends_from(["reference"]))
+    monkeypatch.setattr(pipeline.Model, "run_sync", recording)

@@ -1,0 +1,106 @@
+"""Tries cases until its time is up. It may crash, so it writes each case down first."""
+
+import faulthandler
+import json
+import os
+import re
+import resource
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import structlog
+
+_MOST_BYTES = 6 << 30
+_MOST_SECONDS = 10
+"""Of this process's CPU time, for one case."""
+_INSTRUMENTED = {
+    "onnx": "pipeline.formats.onnx",
+    "tflite": "pipeline.formats.tflite",
+    "requests": "pipeline.serve",
+}
+
+
+class TooSlow(BaseException):
+    pass
+
+
+def subject_of(folder, kind, counts):
+    if kind == "requests":
+        from tests.fuzz.requests import Requests
+
+        return Requests(counts)
+    from tests.fuzz.models import Models
+
+    return Models(folder / "seeds" / kind, counts)
+
+
+def save_fault(folder, kind, name, case, text):
+    """One case for each kind of fault."""
+    path = folder / "faults" / kind / re.sub(r"\W+", "-", name)
+    if not path.exists():
+        path.mkdir(parents=True)
+        (path / "case").write_bytes(case)
+        (path / "log").write_text(text)
+
+
+def _fault_name(error):
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "-packages" not in frame.filename]
+    own = [frame for frame in own if frame.name != "_interrupt"]
+    return f"{type(error).__name__} {Path(own[-1].filename).stem} {own[-1].name}"
+
+
+def _interrupt(*_):
+    raise TooSlow
+
+
+def main(folder, kind, engine, seed, seconds):
+    faulthandler.enable()
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES, _MOST_BYTES))
+    signal.signal(signal.SIGPROF, _interrupt)
+    if engine == "atheris":
+        import atheris
+
+        with atheris.instrument_imports(include=[_INSTRUMENTED[kind]]):
+            __import__(_INSTRUMENTED[kind])
+    counts, random, end = Counter(), Random(seed), time.monotonic() + seconds
+    subject = subject_of(folder, kind, counts)
+    notes = os.open(folder / "counts", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+
+    def attempt(case):
+        counts["cases"] += 1
+        (folder / "current").write_bytes(case)
+        os.pwrite(notes, json.dumps(counts).encode(), 0)
+        signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
+        try:
+            subject.check(case)
+        except (Exception, TooSlow) as error:
+            save_fault(folder, kind, _fault_name(error), case, traceback.format_exc())
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        if time.monotonic() > end:
+            sys.stdout.flush()
+            os._exit(0)
+
+    def mutate(case, most, seed):
+        is_fresh = len(case) < 16 or len(case) == most or random.random() < 0.5
+        return subject.mutate(random, subject.seed(random) if is_fresh else case)[:most]
+
+    if engine == "atheris":
+        flags = [f"-seed={seed + 1}", "-max_len=20000", "-rss_limit_mb=0", "-verbosity=0"]
+        atheris.Setup(
+            ["fuzz", *flags, f"-artifact_prefix={folder}/"], attempt, custom_mutator=mutate
+        )
+        atheris.Fuzz()
+    while True:
+        attempt(subject.mutate(random, subject.seed(random)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4]), float(sys.argv[5]))
