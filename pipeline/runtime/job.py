@@ -15,6 +15,7 @@ from memory import Array, WorkingMemory
 from memory.allocation import address_of, allocate
 from memory.ceiling import naming_exhaustion
 from memory.pool import holding_threads
+from pipeline.runtime.inline import execute_inline, failure, fits, this_thread, would_take_threads
 from pipeline.runtime.plan import Plan
 from pipeline.runtime.scheduler import records
 from pipeline.runtime.scheduler.workers import new_record, worker_pool
@@ -38,7 +39,7 @@ class Job:
 
     @naming_exhaustion("hold a run's tensors")
     def __init__(self, plan: Plan, *, is_sync: bool) -> None:
-        self._plan = plan
+        self._plan, self._takes_threads = plan, would_take_threads(plan)
         self.pool = worker_pool()
         self._arena = allocate(plan.arena_bytes)
         self._spaces = []
@@ -143,8 +144,17 @@ class Job:
     def run_here(self, given: Arrays, patience: int, out: Arrays | None = None) -> Arrays | None:
         """None if `given` does not fit the plan. Even Ctrl-C waits for the workers to leave."""
         results = self.new_results(out)
+        if self._takes_threads and this_thread.is_of_pool:
+            return self._run_inline(given, results)
         if self._run_here(given, results, patience):
             return self.outcome(results)
+        return results
+
+    def _run_inline(self, given: Arrays, results: Arrays) -> Arrays | None:
+        if not fits(self._plan, given):
+            return None
+        arrays = [*(given[name] for name in self._plan.inputs), *results.values()]
+        execute_inline(self._plan, [self._arena, *arrays, *self._spaces], self._wait_for)
         return results
 
     def cancel(self) -> None:
@@ -171,14 +181,13 @@ class Job:
         """Executes a Python workload, on one of the pool's Python threads."""
         holding_threads.add(threading.get_ident())  # a callback may run another model
         plan, workload = self._plan, self._step_at(step_address).workload
+        this_thread.is_of_pool = True
         given, results = map(_object_at, (self.record.inputs, self.record.outputs))
         arrays = [*map(given.get, plan.inputs), *map(results.get, plan.outputs)]
         try:
             workload.perform(WorkingMemory(self._arena, *arrays, *self._spaces), self._wait_for)
         except BaseException as cause:
-            error = ExecutionError(f"node {workload.name!r} failed: {cause!r}")
-            error.__cause__ = cause
-            results.setdefault(_FAILURE, error)
+            results.setdefault(_FAILURE, failure(workload.name, cause))
             self.cancel()
 
     def _wait_for(self, pending: Awaitable[None]) -> None:
