@@ -57,11 +57,30 @@ def test_each_layer_on_halves_rounds_once(bench, half):
     np.testing.assert_array_equal(codes, np.rint((a / half(0.03)).astype(float)).clip(-128, 127))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("half", HALVES)
+def test_a_whole_network_in_halves(bench, half):
+    x = bench.given(bench.values((1, 8, 8, 4)).astype(half))
+    y = ops.max_pool(ops.relu(bench.conv(x, 8, 3)), 2)
+    y = ops.concat(
+        [
+            bench.conv(y, 8, 3, groups=8),
+            ops.pad(ops.resize(y, (2, 2)), [(0, 0), *[(1, 1)] * 2, (0, 0)]),
+        ],
+        -1,
+    )
+    no, yes = ops.switch(ops.channel_shuffle(y, 2), bench.given(np.array(True)))
+    y = ops.softmax(ops.mean(ops.merge(-no, ops.instance_norm(yes) + yes), (1, 2)))
+    bench.check(y.astype("float32"), tolerance=2 * float(ml_dtypes.finfo(half).eps))
+
+
 @pytest.mark.parametrize("half", HALVES)
 def test_weights_are_kept_narrow_on_request(bench, half):
     x, weights = bench.input((1, 12, 12, 32)), bench.weights(37, 3, 3, 32)
     (got,), model = run(bench, ops.conv(x, weights), weights=half)
     assert f"{np.dtype(half)} weights" in model.explain()
+    stored = next(iter(model._settings.factories.values()))._constants._used
+    assert stored < 0.7 * weights.nbytes  # half, and filters padded to whole vectors
     windows = np.lib.stride_tricks.sliding_window_view(bench.feeds["input0"], (3, 3), (1, 2))
     wanted = np.einsum("nyxcij,fijc->nyxf", windows, weights.astype(half).astype(np.float64))
     np.testing.assert_allclose(got, wanted, atol=2e-5)
