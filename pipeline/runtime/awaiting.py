@@ -128,6 +128,15 @@ class _Errand:
             self._done.set_result(None)
 
 
+async def prepare(run: Passage) -> Stage:
+    """Plans are made one at a time. One that has not begun when its run is cancelled is skipped."""
+    is_wanted = True
+    try:
+        return await off_loop(partial(run.prepare, lambda: is_wanted))
+    finally:
+        is_wanted = False
+
+
 async def off_loop(function: Callable[[], Result]) -> Result:
     """If the task is cancelled, the work still finishes, and is there for the next caller."""
     from anyio.to_thread import run_sync

@@ -127,7 +127,7 @@ class Model(Observable):
         run, before = self._begin(stages, inputs, state, priority, timing, out)
         try:
             while run.entry:
-                stage = run.find() or await awaiting.off_loop(run.prepare)
+                stage = run.find() or await awaiting.prepare(run)
                 run.advance(stage, await awaiting.run_stage(stage, run))
             if run.tapped:
                 await run.tapped.call_back_async()

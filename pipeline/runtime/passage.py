@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING
 
@@ -54,9 +55,12 @@ class Passage:
             self.out = self.destinations.written_by(stage, self.values)
         return stage
 
-    def prepare(self) -> Stage:
+    def prepare(self, is_wanted: Callable[[], bool] = lambda: True) -> Stage:
         assert self.entry
-        began, stage = monotonic(), self._stages.prepare(self.entry, self.values)
+        began, stage = (
+            monotonic(),
+            self._stages.prepare(self.entry, self.values, is_wanted=is_wanted),
+        )
         if self.timing:
             self.timing.planning += monotonic() - began
         if self.destinations:

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -27,6 +27,7 @@ from pipeline.runtime.plan import Plan
 from pipeline.runtime.probes import Probe, Probes, tapped_tensors
 from pipeline.runtime.scheduler.workers import pool_size
 from workloads.backend import Backend, Progress, WorkloadFactory
+from workloads.errors import ExecutionError
 from workloads.nodes import Tensor
 from workloads.rewrite import Network
 
@@ -171,12 +172,19 @@ class Stages:
     @naming_exhaustion("plan the model")
     @np.errstate(all="ignore")  # a file's odd numbers give odd results, and no warnings
     def prepare(
-        self, entry: Entry, given: Mapping[str, Array], *, has_values: bool = True
+        self,
+        entry: Entry,
+        given: Mapping[str, Array],
+        *,
+        has_values: bool = True,
+        is_wanted: Callable[[], bool] = lambda: True,
     ) -> Stage:
         # By process, since a fork may come while another thread holds the lock.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if stage := self.find(entry, given):
                 return stage
+            if not is_wanted():
+                raise ExecutionError("the run was cancelled")
             segment = _specialise(entry, given, has_values=has_values)
             fallbacks: Fallbacks = {}
             main = simplify(Network(segment.outputs, self._tracked(segment)))

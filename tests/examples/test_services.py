@@ -86,6 +86,7 @@ def test_the_ray_deployment_answers_from_two_replicas(model_file):
     script = f"from tests.examples.test_services import ask_ray; ask_ray({str(model_file)!r})"
     with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
         environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short}
-        environment["RAY_worker_niceness"] = "0"  # or other tests would starve the replicas
+        # On a busy machine its replicas would starve, and it would give up starting after 30 s.
+        environment |= {"RAY_worker_niceness": "0", "RAY_raylet_start_wait_time_s": str(PATIENCE)}
         command = [*ISOLATED, sys.executable, "-c", script]
         assert not subprocess.call(command, cwd=ROOT, env=environment, timeout=2 * PATIENCE)

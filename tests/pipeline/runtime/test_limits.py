@@ -10,7 +10,9 @@ import pytest
 
 import pipeline
 from pipeline import MemoryLimitError, OverloadedError, memory_usage, set_memory_limit
+from pipeline.runtime import stages
 from pipeline.runtime.scheduler.workers import pool_size
+from pipeline.runtime.stages import Stages
 from tests.support.probes import Gate, dense_chain, model_of, onnx_text, probe, stage_of, until
 
 ZERO = np.zeros(1, np.float32)
@@ -64,6 +66,31 @@ async def test_past_max_queue_a_run_is_refused_and_the_others_finish():
     gate.open()
     assert all(each["y"] == 1 for each in await asyncio.gather(*runs))
     assert len(gate.seen) == len(runs)  # neither the refused run nor the cancelled one started
+
+
+async def test_a_cancelled_run_gets_no_plan_unless_it_was_begun(monkeypatch):
+    gate, admit, prepare = Gate(), stages.admit, Stages.prepare
+    entered, left = [], []
+
+    def noting(*arguments, **options):
+        entered.append(None)
+        try:
+            return prepare(*arguments, **options)
+        finally:
+            left.append(None)
+
+    proto = onnx_text("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    model = pipeline.load(proto, backends=["reference"])
+    monkeypatch.setattr(stages, "admit", lambda *arguments: gate(0) or admit(*arguments))
+    monkeypatch.setattr(Stages, "prepare", noting)
+    runs = [asyncio.ensure_future(model.run(np.zeros(n, np.float32))) for n in (1, 2, 3)]
+    await until(lambda: gate.seen and len(entered) == 3)
+    for run in runs:
+        run.cancel()
+    await asyncio.wait(runs)
+    gate.open()
+    await until(lambda: len(left) == 3)
+    assert len(model.memory_needs()) == 1
 
 
 async def test_an_urgent_run_passes_a_long_queue():
