@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from memory import Array, TensorInfo
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Named, Segment, extent_name
@@ -57,21 +55,13 @@ class Probe:
             found = found.dequantized(info.quantization) if tap.dequantize else found
             event = DebugEvent(int(run), None, found, info, *self.about)
         else:
-            array = dequantized(array, info) if tap.dequantize else array
+            if tap.dequantize:
+                from pipeline.stream.quantisation import to_real
+
+                array = to_real(array, info)
             event = DebugEvent(int(run), array, None, info, *self.about)
         result = tap.callback(event)
         return result if result is not None and inspect.isawaitable(result) else None
-
-
-def dequantized(stored: Array, info: TensorInfo) -> Array:
-    """What `stored` stands for, as float32. It is itself, unless `info` is quantised."""
-    if not (quantization := info.quantization):
-        return stored
-    shape = [1] * stored.ndim
-    if quantization.axis is not None:
-        shape[quantization.axis] = -1
-    steps = np.subtract(stored, np.reshape(quantization.zero_points, shape), dtype=np.float32)
-    return np.asarray(steps * np.reshape(quantization.scales, shape).astype(np.float32))
 
 
 def tapped_tensors(segment: Segment, taps: Sequence[Tap]) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@ const MARGIN = 70;
 const colour = (name) => `var(--${name})`;
 const key = (name, text) => html("span", { class: "key", style: `--colour: ${colour(name)}` }, text);
 const heading = (title, note, ...more) => html("h2", {}, title, html("span", { class: "quiet" }, note), more);
-const innerWidthOf = (card) => card.clientWidth - 26;
+const innerWidthOf = (card) => Math.max(280, card.clientWidth - 26);
 
 /** Round values from `low` to `high`, about `count` of them. */
 function ticks(low, high, count) {
@@ -105,8 +105,8 @@ function drawTimeline() {
     const x = (seconds) => MARGIN + (seconds / profile.seconds) * (width - MARGIN - 20);
     const marks = profile.timeline.map(({ workload: index, worker, start, end }) => {
       const workload = workloads[index];
-      const box = { x: x(start), width: Math.max(0.6, x(end) - x(start)), y: workers.indexOf(worker) * 26 + 2, height: 22 };
-      const fill = colour(workload.macs ? ["blue", "green"][index % 2] : "orange");
+      const box = { x: x(start), width: Math.max(0.6, x(end) - x(start)), y: workers.indexOf(worker) * 26 + 2, height: 22, "fill-opacity": index % 2 ? 0.65 : 1 };
+      const fill = colour(workload.macs ? "blue" : "orange");
       return workloadMark(workload, box, fill, `${workload.kernel}\n${duration(end - start)}`);
     });
     const lanes = workers.map((worker, lane) => svg("text", { y: lane * 26 + 17 }, worker ? `worker ${worker}` : "caller"));
@@ -118,7 +118,7 @@ function drawTimeline() {
     if (selected) highlight(selected);
   };
   const zoom = html("input", { type: "range", min: 1, max: 30, value: 1, "aria-label": "Zoom", input: () => draw(+zoom.value) });
-  const keys = [key("blue", ""), key("green", "convolutions and products"), key("orange", "other work")];
+  const keys = [key("blue", "convolutions and products"), key("orange", "other work")];
   card.replaceChildren(heading("Timeline", `the median of ${plural(profile.runs, "run")}`, ...keys, zoom, html("span", {}, "zoom")), frame);
   draw(1);
   return (tensor) => highlight(tensor);

@@ -2,16 +2,22 @@
 const ROW_HEIGHT = 22;
 const LANE_WIDTH = 11;
 
-/** A row for each tensor, as in a log of commits. A tensor keeps its lane until its last reader. */
+/** A line for each row, as in a log of commits. A tensor keeps its lane until its last reader. */
 function drawGraph() {
-  const sourcesOf = (tensor) => [...new Set(tensor.inputs)].flatMap((name) => tensorNamed.get(name) ?? []);
-  const lastReader = new Map(tensors.flatMap((tensor) => sourcesOf(tensor).map((source) => [source, tensor])));
+  // Edges pass through the tensors that a comparison has no row for.
+  const place = new Map(rows.map((row, index) => [row, index]));
+  const behind = new Map();
+  for (const tensor of tensors) {
+    const direct = tensor.inputs.flatMap((name) => tensorNamed.get(name) ?? []);
+    behind.set(tensor, [...new Set(direct.flatMap((source) => (place.has(source) ? source : (behind.get(source) ?? []))))]);
+  }
+  const lastReader = new Map(rows.flatMap((tensor) => behind.get(tensor).map((source) => [source, tensor])));
   const lanes = [];
   const x = (tensor) => 9 + tensor.lane * LANE_WIDTH;
-  const y = (tensor) => (tensor.index + 0.5) * ROW_HEIGHT;
+  const y = (tensor) => (place.get(tensor) + 0.5) * ROW_HEIGHT;
   const edges = [];
-  const nodes = tensors.map((tensor) => {
-    const sources = sourcesOf(tensor).filter((source) => source.index < tensor.index);
+  const nodes = rows.map((tensor) => {
+    const sources = behind.get(tensor).filter((source) => source.index < tensor.index);
     const ended = sources.filter((source) => lastReader.get(source) === tensor).map((source) => source.lane);
     for (const lane of ended) lanes[lane] = false;
     tensor.lane = ended.length ? Math.min(...ended) : [...lanes, false].indexOf(false);
@@ -26,15 +32,15 @@ function drawGraph() {
     return svg(
       "g",
       { click: () => select(tensor) },
-      svg("rect", { y: tensor.index * ROW_HEIGHT, width: "100%", height: ROW_HEIGHT }),
-      svg("circle", { cx: x(tensor), cy: y(tensor), r: 4, fill: colour(isFaulty(tensor) ? "red" : comparison && !tensor.compared ? "edge" : "blue") }),
-      svg("text", { x: left, y: y(tensor) + 4 }, elide(tensor.kind, 27)),
-      svg("title", {}, tensor.node),
+      svg("rect", { y: place.get(tensor) * ROW_HEIGHT, width: "100%", height: ROW_HEIGHT }),
+      svg("circle", { cx: x(tensor), cy: y(tensor), r: 4, fill: colour(isFaulty(tensor) ? "red" : "blue") }),
+      svg("text", { x: left, y: y(tensor) + 4 }, elide(kindOf(tensor), 21), svg("tspan", { dx: 6 }, nodeOf(tensor).length <= 12 && nodeOf(tensor))),
+      svg("title", {}, nodeOf(tensor)),
     );
   });
-  const width = Math.max(180, lanes.length * LANE_WIDTH + 140);
-  byId("graph").append(svg("svg", { width, height: tensors.length * ROW_HEIGHT }, edges, nodes));
-  selectionListeners.push((tensor) => choose(byId("graph"), nodes[tensor.index]));
+  const width = Math.max(170, lanes.length * LANE_WIDTH + 140);
+  byId("graph").append(svg("svg", { width, height: rows.length * ROW_HEIGHT }, edges, nodes));
+  selectionListeners.push((tensor) => choose(byId("graph"), nodes[place.get(tensor)]));
 }
 
 function tableColumns() {
@@ -58,7 +64,7 @@ function tableColumns() {
   ];
   return [
     numeric("#", (row) => rows.indexOf(row), String),
-    text("Node", nodeOf, (name) => elide(name, 30)),
+    text("Node", nodeOf, (name) => elide(name, comparison ? 18 : 27)),
     text("Operator", kindOf),
     ...(comparison ? compared : values),
     numeric("Saturated", (row) => row.saturated / row.size || undefined, percent),
