@@ -196,7 +196,7 @@ def _nodes_covered(segment: Segment, main: Network, plan: Plan) -> Mapping[int, 
             continue
         writer = _writer(main.taps[name], running)
         if writer and id(writer) in working:
-            homes[name] = {id(writer): None}
+            homes[name] = dict.fromkeys(_team(writer, working))
         elif writer:  # a reshape or a join that moves nothing: its parts have writers of their own
             homes[name] = dict.fromkeys(_behind(writer, working))
         for source in named.inputs:
@@ -215,6 +215,15 @@ def _writer(tensor: Tensor, running: set[Node]) -> Node | None:
             return None  # of sums, which no kernel stores
         tensor = node.inputs[0]
     return node
+
+
+def _team(last: Node, working: set[int]) -> Iterator[int]:
+    """The workloads that one node became, such as Winograd's three steps."""
+    for node in in_order(
+        last.outputs, lambda t: not t.producer or t.producer.origin != last.origin
+    ):
+        if id(node) in working:
+            yield id(node)
 
 
 def _behind(node: Node, working: set[int]) -> Iterator[int]:

@@ -82,9 +82,15 @@ class LiteRT(Peer):
     name, package = "LiteRT", "ai-edge-litert"
 
     def _tensors(self, like: Trace) -> dict[str, Array]:
+        kernels = "BUILTIN_REF" if like.is_quantized else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        try:
+            return self._run(like, kernels)
+        except RuntimeError:  # some custom operators exist only in its default delegate
+            return self._run(like, "AUTO")
+
+    def _run(self, like: Trace, kernels: str) -> dict[str, Array]:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        kernels = "BUILTIN_REF" if like.is_quantized else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
         with warnings.catch_warnings(action="ignore"):  # that preserving tensors takes memory
             interpreter = Interpreter(  # a new one for each run, so that its state is fresh
                 str(self._path),

@@ -66,7 +66,7 @@ def changed(name, position, operand, change):
     constant = next(t for t in model.graph.initializer if t.name == operand(model.graph, node))
     value = change(onnx.numpy_helper.to_array(constant).copy())
     constant.CopyFrom(onnx.numpy_helper.from_array(np.asarray(value, np.float32), constant.name))
-    return pipeline.load(model), node.name
+    return pipeline.load(model), node.name or node.output[0]
 
 
 def test_a_nan_in_mobilenet_is_pinned():
