@@ -46,7 +46,7 @@ class Peer(ABC):
 
 
 class OnnxRuntime(Peer):
-    """With every tensor of the main graph made an output, and graph optimisations off."""
+    """With every tensor of the main graph made an output, which undoes most of its fusions."""
 
     name, package = "ONNX Runtime", "onnxruntime"
     _session: Any = None
@@ -69,7 +69,6 @@ class OnnxRuntime(Peer):
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Without VNNI, its default products of unsigned and signed bytes saturate.
         options.add_session_config_entry("session.x64quantprecision", "1")
         providers = ["CPUExecutionProvider"]
