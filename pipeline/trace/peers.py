@@ -46,17 +46,17 @@ class Peer(ABC):
 
 
 class OnnxRuntime(Peer):
-    """With every tensor of the main graph made an output, which undoes most of its fusions."""
+    """With every computed tensor of the main graph made an output, which undoes most of its fusions."""
 
     name, package = "ONNX Runtime", "onnxruntime"
     _session: Any = None
 
     def _tensors(self, like: Trace) -> dict[str, Array]:
-        self._session = self._session or self._open()
+        self._session = self._session or self._open(like)
         names = [output.name for output in self._session.get_outputs() if output.name in like]
         return dict(zip(names, self._session.run(names, like.inputs), strict=True))
 
-    def _open(self) -> Any:
+    def _open(self, like: Trace) -> Any:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it starts to report as it is imported
         import onnx
         import onnxruntime
@@ -64,7 +64,7 @@ class OnnxRuntime(Peer):
         onnxruntime.disable_telemetry_events()
         model = onnx.load(self._path)
         graph = model.graph
-        names = {name for node in graph.node for name in node.output if name}
+        names = {name for node in graph.node for name in node.output if name in like}
         hidden = sorted(names - {output.name for output in graph.output})
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
         options = onnxruntime.SessionOptions()
