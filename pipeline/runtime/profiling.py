@@ -147,9 +147,7 @@ class _TimedStages(Stages):
     ) -> Stage:
         stage = super()._stage(program, segment, main, fallbacks)
         plan, covered, first = stage.plan, _nodes_covered(segment, main, stage.plan), len(self.rows)
-        for node in in_order(segment.outputs.values(), lambda tensor: tensor.is_constant):
-            shapes = [tensor.shape for tensor in node.inputs]
-            self.macs += multiply_accumulates(node.layer, shapes, node.outputs[0].shape)
+        self.macs += sum(map(_macs, Network(segment.outputs).nodes))
         for label, workload in plan.workloads.items():
             layer, info = workload.descriptor.layer, workload.descriptor.info
             macs = multiply_accumulates(
@@ -163,6 +161,10 @@ class _TimedStages(Stages):
             self._stopwatch.wrap(step, rows[step.workload])
         self.buffers += _buffers(plan, [rows[step.workload] for step in plan.steps])
         return stage
+
+
+def _macs(node: Node) -> int:
+    return multiply_accumulates(node.layer, [t.shape for t in node.inputs], node.outputs[0].shape)
 
 
 def _spans(laps: list[Lap], start: int) -> Iterator[Span]:
@@ -191,6 +193,8 @@ def _nodes_covered(segment: Segment, main: Network, plan: Plan) -> Mapping[int, 
     working, running = {label.identity for label in plan.workloads}, set(main.nodes)
     homes: dict[str, dict[int, None]] = defaultdict(dict)
     covered: dict[int, list[str]] = defaultdict(list)
+    multiplying = {node.origin for node in Network(segment.outputs).nodes if _macs(node)}
+    products, by_id = {id(n) for n in main.nodes if _macs(n)}, {id(n): n for n in main.nodes}
     for name, named in reversed(segment.named.items()):
         if named.tensor.is_constant:
             continue
@@ -199,6 +203,10 @@ def _nodes_covered(segment: Segment, main: Network, plan: Plan) -> Mapping[int, 
             homes[name] = dict.fromkeys(_team(writer, working))
         elif writer:  # a reshape or a join that moves nothing: its parts have writers of their own
             homes[name] = dict.fromkeys(_behind(writer, working))
+        if named.origin in multiplying and homes[name] and products.isdisjoint(homes[name]):
+            # Its kernel also took the first step of a reader, and so writes no named tensor.
+            earliest = next(node for key, node in by_id.items() if key in homes[name])
+            homes[name] = dict.fromkeys(_behind(earliest, products))
         for source in named.inputs:
             homes[source] |= homes[name]
         for identity in homes[name]:
@@ -226,7 +234,7 @@ def _team(last: Node, working: set[int]) -> Iterator[int]:
             yield id(node)
 
 
-def _behind(node: Node, working: set[int]) -> Iterator[int]:
-    for tensor in node.inputs:
-        if (source := tensor.producer) and not tensor.is_constant:
-            yield from [id(source)] if id(source) in working else _behind(source, working)
+def _behind(node: Node, wanted: set[int]) -> Iterator[int]:
+    """The nearest of the wanted nodes on each way back from a node."""
+    for each in (*in_order(node.inputs, lambda t: t.is_constant or id(t.producer) in wanted), node):
+        yield from (id(t.producer) for t in each.inputs if id(t.producer) in wanted)

@@ -46,7 +46,7 @@ class Peer(ABC):
 
 
 class OnnxRuntime(Peer):
-    """With every computed tensor of the main graph made an output, which undoes most of its fusions."""
+    """With every computed tensor of the main graph made an output."""
 
     name, package = "ONNX Runtime", "onnxruntime"
     _session: Any = None
