@@ -202,7 +202,8 @@ class Job:
             await pending
 
         try:
-            (self.await_on_loop or anyio.run)(awaiting)
+            with self.pool.waiting():
+                (self.await_on_loop or anyio.run)(awaiting)
         finally:
             if not has_started and isinstance(pending, Coroutine):
                 pending.close()

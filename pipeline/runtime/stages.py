@@ -31,7 +31,7 @@ from workloads.errors import ExecutionError
 from workloads.nodes import Tensor
 from workloads.rewrite import Network
 
-MOST_PLANS = 32
+MOST_PLANS = 128
 """Kept for each model. Past that, the one used least recently is dropped."""
 _ARENA_BUDGET = 16 << 20
 _MOST_ARENAS = 64

@@ -73,7 +73,7 @@ class WorkerPool:
         """By the address of their records."""
         self._lock = threading.Lock()
         self._threads: dict[int, list[threading.Thread]] = {NATIVE: [], PYTHON: []}
-        self._idle_python_threads = 0
+        self._idle_python_threads = self._waiting = 0
 
         entries = linker.entry_points(*_scheduler())
 
@@ -117,14 +117,29 @@ class WorkerPool:
             phase: Any = Phase.from_address(task.phases)
             with self._lock:
                 self._idle_python_threads -= 1
-                # A callback may block, so keep one thread free for the other branches.
-                has_room = len(self._threads[PYTHON]) < _MOST_PYTHON_THREADS
-                if not self._idle_python_threads and has_room and not self._record.is_stopping:
-                    with contextlib.suppress(RuntimeError):  # the system has no more to give
-                        self._start(PYTHON)
+                self._keep_one_free()
             self.runs[task.run].execute_step(phase.steps)
             with self._lock:
                 self._idle_python_threads += 1
+
+    def _keep_one_free(self) -> None:
+        """A callback may block, and the other branches must not wait for it."""
+        has_room = len(self._threads[PYTHON]) - self._waiting < _MOST_PYTHON_THREADS
+        if not self._idle_python_threads and has_room and not self._record.is_stopping:
+            with contextlib.suppress(RuntimeError):  # the system has no more to give
+                self._start(PYTHON)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """What a thread awaits may need a thread too, so meanwhile it does not count."""
+        with self._lock:
+            self._waiting += 1
+            self._keep_one_free()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._waiting -= 1
 
     def stop(self) -> None:
         """A native worker left running would crash the exit. A blocked callback cannot."""

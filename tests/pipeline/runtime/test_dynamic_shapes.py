@@ -46,11 +46,11 @@ def test_an_empty_input():
 def test_plans_are_bounded_and_the_least_recently_used_goes():
     model = load(DOUBLE, shapes={"x": (1,)})
     (first,) = plans(model)
-    for size in range(2, 50):
+    for size in range(2, 150):
         assert np.array_equal(model.run_sync(ramp(size))["y"], 2 * ramp(size))
         model.run_sync(ramp(1))
     sizes = {plan.inputs["x"].size for plan in plans(model)}
-    assert first in plans(model) and sizes == {1, *range(51 - stages.MOST_PLANS, 50)}
+    assert first in plans(model) and sizes == {1, *range(151 - stages.MOST_PLANS, 150)}
 
 
 def test_plans_that_have_not_run_lately_give_up_their_arenas(monkeypatch):

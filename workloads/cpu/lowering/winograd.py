@@ -69,7 +69,8 @@ def products(layer: WinogradProducts, site: Site) -> list[Call]:
         groups=points,
     )
     bias = np.zeros(points * filters, FLOAT32)
-    return [with_constant_weights(site, product, transform @ taps, bias)]
+    with np.errstate(all="ignore"):  # tiles that are not finite are computed directly
+        return [with_constant_weights(site, product, transform @ taps, bias)]
 
 
 @lowers(WinogradBackward, takes_epilogue=True)
