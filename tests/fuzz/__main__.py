@@ -1,4 +1,4 @@
-"""Fuzzes an importer or the server, and keeps one case for each kind of fault."""
+"""Fuzzes an importer or the server, and keeps a few cases for each kind of fault."""
 
 import argparse
 import json

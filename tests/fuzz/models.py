@@ -5,12 +5,14 @@ import pickle
 import time
 import warnings
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 
 import pipeline
 from tests.fuzz import mutations
 from tests.support.guards import SIDES, guard_pages
+from workloads.cpu.backend import CpuFactory
 from workloads.errors import CompileError
 
 _MOST_ELEMENTS = 1 << 18
@@ -61,7 +63,11 @@ class Models:
             if case[4]:
                 results = self._run_on_cpu(data, feeds, random.choice(SIDES))
                 for name, wanted in expected.items():
-                    assert results[name].dtype == wanted.dtype
+                    _compare(results[name], wanted)
+            else:
+                self._counts["planned for cpu"] += 1
+                with patch.object(CpuFactory, "after_workloads_created", _stop_before_compiling):
+                    pipeline.load(data).run_sync(feeds)
 
     def _run_on_cpu(self, data, feeds, side):
         self._counts["on cpu"] += 1
@@ -71,6 +77,19 @@ class Models:
                 return pipeline.load(data).run_sync(feeds)
         finally:
             self._seconds_on_cpu += time.monotonic() - began
+
+
+def _stop_before_compiling(*_):
+    raise pipeline.PipelineError("planned")
+
+
+def _compare(got, wanted):
+    """Loosely, since odd values magnify rounding. Near overflow, not at all."""
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    with warnings.catch_warnings(action="ignore"):
+        got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+    if (largest := np.abs(wanted).max(initial=0)) < 1e6:
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1 + largest / 100)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ from tests.support.tflite_models import packed
 _SMALL = (-3, -2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 64)
 _EDGES = tuple(n for bits in (7, 8, 15, 16, 31, 32, 63) for n in (-(2**bits), 2**bits - 1))
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-45, 1e-20, 1e9, 3e38, math.inf, -math.inf, math.nan)
+_EXTENTS = (0, 0, 0, 1, 1, 2, 7, 8, 9, 17, 33, 65)
+_RESIZING = 0.25
 _STRAYS = (None, True, "", "\ud800", [], {}, [[]], 2**64, 10**400, 1.5, -1)
 
 
@@ -69,6 +71,8 @@ def _of_list(random, items, changed):
 def of_onnx(random, data, donor):
     """Names and operators come from the model itself, and from `donor`."""
     model = onnx.ModelProto.FromString(data)
+    if random.random() < _RESIZING:
+        return _resized_onnx(random, model)
     places = list(_fields(model))
     donated = list(_fields(onnx.ModelProto.FromString(donor)))
     weights = [_ONNX_WEIGHTS.get(field.name, 1) for _, field in places]
@@ -101,6 +105,38 @@ def of_onnx(random, data, donor):
     return model.SerializeToString()
 
 
+def _resizer(random, extents):
+    """Changes one extent wherever it occurs, so that the shapes may still fit each other."""
+    old, new = random.choice(extents), random.choice(_EXTENTS)
+    return lambda shape: [new if n == old else n for n in shape]
+
+
+def _resized_onnx(random, model):
+    dims = [dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
+    resize = _resizer(random, [dim.dim_value for dim in dims])
+    for dim in dims:
+        (dim.dim_value,) = resize([dim.dim_value])
+    for tensor in model.graph.initializer:
+        array = np.resize(onnx.numpy_helper.to_array(tensor), resize(tensor.dims))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    return model.SerializeToString()
+
+
+def _resized_tflite(random, model):
+    tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
+    resize = _resizer(random, [int(n) for tensor in tensors for n in tensor.shape])
+    for tensor in tensors:
+        size, buffer = math.prod(tensor.shape), model.buffers[tensor.buffer]
+        tensor.shape, scaling = resize(tensor.shape), tensor.quantization
+        if buffer.data is not None:
+            buffer.data = np.resize(buffer.data, len(buffer.data) // size * math.prod(tensor.shape))
+        if scaling and len(scaling.scale) > 1:
+            count = resize([len(scaling.scale)])
+            scaling.scale = np.resize(scaling.scale, count)
+            scaling.zeroPoint = np.resize(scaling.zeroPoint, count)
+    return packed(model)
+
+
 _ONNX_WEIGHTS = {"ints": 8, "i": 8, "f": 5, "raw_data": 5, "dim_value": 3, "op_type": 5, "s": 4}
 _ONNX_WEIGHTS |= dict.fromkeys(("name", "type", "tensor_type", "graph", "ir_version"), 0.1)
 
@@ -115,6 +151,8 @@ def _fields(message):
 
 def of_tflite(random, data, donor):
     model = schema.ModelT.InitFromPackedBuf(data)
+    if random.random() < _RESIZING:
+        return _resized_tflite(random, model)
     places = list(_attributes(model))
     weights = [
         6 if "Options" in type(table).__name__ else _TFLITE_WEIGHTS.get(name, 1)

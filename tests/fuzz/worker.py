@@ -15,6 +15,7 @@ from random import Random
 
 import structlog
 
+_CASES_KEPT = 8
 _MOST_BYTES = 6 << 30
 _MOST_SECONDS = 10
 """Of this process's CPU time, for one case."""
@@ -40,19 +41,19 @@ def subject_of(folder, kind, counts):
 
 
 def save_fault(folder, kind, name, case, text):
-    """One case for each kind of fault."""
+    """A few cases for each kind of fault."""
     path = folder / "faults" / kind / re.sub(r"\W+", "-", name)
-    if not path.exists():
-        path.mkdir(parents=True)
-        (path / "case").write_bytes(case)
-        (path / "log").write_text(text)
+    path.mkdir(parents=True, exist_ok=True)
+    if (number := len(list(path.glob("*.case")))) < _CASES_KEPT:
+        (path / f"{number}.case").write_bytes(case)
+        (path / f"{number}.log").write_text(text)
 
 
 def _fault_name(error):
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if "-packages" not in frame.filename]
     own = [frame for frame in own if frame.name != "_interrupt"]
-    return f"{type(error).__name__} {Path(own[-1].filename).stem} {own[-1].name}"
+    return f"{type(error).__name__} {Path(own[-1].filename).stem} {own[-1].lineno}"
 
 
 def _interrupt(*_):
@@ -81,6 +82,7 @@ def main(folder, kind, engine, seed, seconds):
         try:
             subject.check(case)
         except (Exception, TooSlow) as error:
+            counts["faulty"] += 1
             save_fault(folder, kind, _fault_name(error), case, traceback.format_exc())
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
@@ -89,7 +91,7 @@ def main(folder, kind, engine, seed, seconds):
             os._exit(0)
 
     def mutate(case, most, seed):
-        is_fresh = len(case) < 16 or len(case) == most or random.random() < 0.5
+        is_fresh = len(case) < 16 or len(case) == most or random.random() < 0.7
         return subject.mutate(random, subject.seed(random) if is_fresh else case)[:most]
 
     if engine == "atheris":

@@ -50,6 +50,7 @@ def definition(
     """The function that ONNX defines `node` as, with its attributes' defaults."""
     from onnx.shape_inference import InferenceError
 
+    _require_fit(schema, node, inputs)
     if schema.has_context_dependent_function:
         call = NodeProto(input=[f"input{i}" if x else "" for i, x in enumerate(inputs)])
         call.MergeFrom(node)
@@ -71,6 +72,23 @@ def definition(
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)
     return function
+
+
+def _require_fit(schema: Schema, node: NodeProto, inputs: Sequence[Tensor | None]) -> None:
+    """The definitions are written by native code, which takes a valid node for granted."""
+    for role, given, least, most in (
+        ("inputs", inputs, schema.min_input, schema.max_input),
+        ("outputs", node.output, schema.min_output, schema.max_output),
+    ):
+        if not least <= len(given) <= most:
+            raise ModelError(f"expected {least} to {most} {role}, got {len(given)}")
+    for x, formal in zip(inputs, schema.inputs, strict=False):
+        if x is None and formal.option.name != "Optional":
+            raise ModelError(f"the input {formal.name!r} is missing")
+    types = {attribute.name: attribute.type for attribute in node.attribute}
+    for name, formal in schema.attributes.items():
+        if types.get(name, 0 if formal.required else int(formal.type)) != int(formal.type):
+            raise ModelError(f"attribute {name!r} is missing, or has the wrong type")
 
 
 def _newest(versions: Sequence[int], opset: int) -> int:

@@ -65,6 +65,11 @@ class Operator:
     def options(self) -> list[inspect.Parameter]:
         return [p for p in list(self.parameters.values())[len(self.inputs) :] if p.name != "call"]
 
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether some of a variable number of inputs may be absent, as an LSTM's are."""
+        return bool(self.state) or self.inputs[-1].annotation is not Tensor
+
     def require_inputs(self, present: Sequence[bool]) -> None:
         named = [p for p in self.inputs if p.kind is not p.VAR_POSITIONAL]
         if len(named) == len(self.inputs) < len(present):
@@ -72,6 +77,8 @@ class Operator:
         for index, parameter in enumerate(named):
             if parameter.default is parameter.empty and not any(present[index : index + 1]):
                 raise ModelError(f"input {index} ({parameter.name}) is missing")
+        if self.inputs[len(named) :] and not self.takes_gaps and not all(present):
+            raise ModelError(f"input {present.index(False)} is missing")
 
     def read_options(self, operator: Table) -> dict[str, Any]:
         if self.parse is None:

@@ -13,6 +13,7 @@ from pipeline.formats.tflite.registry import Call
 from pipeline.graph import ops
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
+from workloads.limits import require_table
 from workloads.nodes import Tensor
 
 Part = TypeVar("Part", bound=Tensor | TensorInfo)
@@ -58,7 +59,7 @@ def float_cell(
     gates: Gates[Tensor], activation: Activation, cell_clip: float, projection_clip: float
 ) -> ops.LstmCell:
     # A vector of recurrent weights is the diagonal of their matrix.
-    recurrent = [w * np.eye(w.size) if w and w.ndim == 1 else w for w in gates.recurrent_weights]
+    recurrent = [_diagonal(w) if w and w.ndim == 1 else w for w in gates.recurrent_weights]
     return ops.LstmCell(
         stacked(gates.weights),
         stacked(recurrent),
@@ -73,6 +74,11 @@ def float_cell(
         candidate_activation=activation,
         output_activation=activation,
     )
+
+
+def _diagonal(vector: Tensor) -> Tensor:
+    require_table(vector.size, vector.size)
+    return vector * np.eye(vector.size)
 
 
 def integer_cell(
