@@ -133,7 +133,7 @@ class Plan:
     def _drop_repacked_constants(self) -> None:
         inputs: set[TensorHandle] = set()
         read: set[TensorHandle] = set()
-        for step in self.steps:
+        for step in self._outer_steps().values():
             inputs.update(step.workload.descriptor.inputs)
             read.update(condition for condition, _ in step.guards)
             read.update(() if step.call else step.workload.descriptor.inputs)
@@ -142,17 +142,22 @@ class Plan:
 
     def accesses(self) -> Iterator[Access]:
         for step, after in zip(self.steps, predecessors(self.tasks), strict=True):
-            descriptor = step.workload.descriptor
-            writes = () if descriptor.layer.is_always_shared else descriptor.outputs
-            reads = [*descriptor.inputs, *(condition for condition, _ in step.guards)]
-            yield Access([h for h in reads if not h.is_dropped], writes, after)
+            yield Access(*_handles_of(step), after)
+
+    def _outer_steps(self) -> dict[int, Step]:
+        """Each workload's first and last. A join has a step for each input, and all list all."""
+        around = [None, *(step.workload for step in self.steps), None]
+        return {
+            i: step
+            for i, step in enumerate(self.steps)
+            if {around[i], around[i + 2]} != {step.workload}
+        }
 
     def _place_in_arenas(self, callers: list[TensorHandle]) -> tuple[dict[MemoryManager, int], int]:
         readers: dict[TensorHandle, set[int]] = defaultdict(set)
         writers: dict[TensorHandle, set[int]] = defaultdict(set)
-        accesses = list(self.accesses())
-        for index, access in enumerate(accesses):
-            for users, handles in ((readers, access.reads), (writers, access.writes)):
+        for index, step in self._outer_steps().items():
+            for users, handles in zip((readers, writers), _handles_of(step), strict=True):
                 for handle in handles:
                     users[handle.root].add(index)
         spaces: dict[MemoryManager, list[TensorHandle]] = {HOST: []}
@@ -163,11 +168,19 @@ class Plan:
         sizes = {}
         for index, (manager, roots) in enumerate(spaces.items()):
             lifetimes = [Lifetime(root.info.nbytes, writers[root], readers[root]) for root in roots]
-            memory = plan_memory(lifetimes, [access.after for access in accesses])
+            memory = plan_memory(lifetimes, predecessors(self.tasks))
             for root, offset in zip(roots, memory.offsets, strict=True):
                 root.place(Address(ARENA + (index and len(callers) + index), offset))
             sizes[manager] = memory.nbytes
         return sizes, sum(root.info.nbytes for root in spaces[HOST])
+
+
+def _handles_of(step: Step) -> tuple[Sequence[TensorHandle], Sequence[TensorHandle]]:
+    """What it reads, and what it writes."""
+    descriptor = step.workload.descriptor
+    writes = () if descriptor.layer.is_always_shared else descriptor.outputs
+    reads = [*descriptor.inputs, *(condition for condition, _ in step.guards)]
+    return [handle for handle in reads if not handle.is_dropped], writes
 
 
 def _steps(

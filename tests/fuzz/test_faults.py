@@ -26,6 +26,10 @@ def test_a_gap_among_a_variable_number_of_inputs(kind):
     assert "input 1 is missing" in refusal(data)
 
 
+def test_a_negative_extent_is_no_free_dimension():
+    assert "cannot broadcast to (-1,)" in refusal(single_node("ConstantOfShape", [-1]).model)
+
+
 def test_a_zero_point_outside_its_type():
     x = Tensor(X.astype(np.int8), 1.0, 300).having(isVariable=True)
     assert "300 does not fit int8" in refusal(model_bytes(Graph(Op("DEQUANTIZE", [x], result()))))

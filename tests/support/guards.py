@@ -36,7 +36,12 @@ def guarded(array, side):
 @contextlib.contextmanager
 def guard_pages(side):
     """For the inputs, outputs, constants, arena tensors and scratch areas of models made inside."""
-    make_job, run_here, of_constant = job.Job.__init__, job.Job.run_here, TensorHandle.of_constant
+    make_job, run_here, address = job.Job.__init__, job.Job.run_here, TensorHandle.address.fget
+
+    def guarded_address(handle):
+        if handle.constant is not None and handle._address is None:
+            handle.constant = guarded(handle.constant, side)  # no sooner, as some are filled late
+        return address(handle)
 
     def spread_out(buffers, predecessors):
         return MemoryPlan(*_spread([each.nbytes for each in buffers], side))
@@ -64,7 +69,7 @@ def guard_pages(side):
         patch.object(job, "allocate", _pages),
         patch.object(job.Job, "__init__", make_guarded_job),
         patch.object(job.Job, "run_here", run_guarded),
-        patch.object(TensorHandle, "of_constant", lambda value: of_constant(guarded(value, side))),
+        patch.object(TensorHandle, "address", property(guarded_address)),
     ):
         yield
 

@@ -108,6 +108,7 @@ class Broadcast(Strided):
     shape: Shape
 
     def view(self, shape: Shape) -> View:
+        require(min(self.shape, default=0) >= 0, f"cannot broadcast to {self.shape}")
         fits = broadcast_shape([shape, self.shape]) == self.shape
         require(fits, f"cannot broadcast {shape} to {self.shape}")
         return View(self.shape, broadcast_strides(shape, len(self.shape)))
