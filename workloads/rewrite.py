@@ -16,10 +16,12 @@ class Network:
 
     outputs: Mapping[str, Tensor]
     taps: Mapping[str, Tensor] = field(default_factory=dict)
-    """Tensors to keep track of. No rule sees them, so tracing changes no kernel; a node that
+    """Tensors to keep track of. They are no readers, so tracing changes no result; a node that
     fusion removes simply lives on behind its tap."""
     settled: frozenset[Node] = frozenset()
     """Nodes that belong to another network, to be left as they are."""
+    wanted: frozenset[str] = frozenset()
+    """The taps that will be computed again if fusion removes them."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -35,6 +37,13 @@ class Network:
         for tensor in self.outputs.values():
             readers[tensor].append(None)
         return readers
+
+    @cached_property
+    def watched(self) -> frozenset[Tensor]:
+        """What the wanted taps are or are made from. A rule may spare it if that changes no bit."""
+        tapped = [self.taps[name] for name in self.wanted]
+        side = in_order(tapped, lambda tensor: self.is_leaf(tensor) or tensor in self.readers)
+        return frozenset(tapped).union(*(node.inputs for node in side))
 
     def is_leaf(self, tensor: Tensor) -> bool:
         return tensor.is_constant or tensor.producer in self.settled

@@ -89,6 +89,8 @@ class Tap:
         self._tensors, self._kinds = _listed("tensors", tensors), _listed("kinds", kinds)
         self._every, self._runs_left, self._seen, self._in_flight = every, runs, 0, 0
         self._key = _next_key() if local else None
+        self.is_steady = every == 1 and runs is None and not local and not live
+        """It joins every run and counts none, so it can leave one and join it again."""
         self._lock = threading.Lock()
         self._detach: Callable[[Tap], None] | None = None
         self.on_finished: Callable[[], None] = lambda: None

@@ -88,7 +88,8 @@ class Model(Observable):
         """
         stages = self._stages or _closed()
         # Most runs are shaped like the one before, which native code checks at next to no cost.
-        if (recent := stages.recent) and priority == "normal" and timing is None and out is None:
+        recent = stages.recent or stages.recent_tapped
+        if recent and priority == "normal" and timing is None and out is None:
             stage, fresh = recent
             given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
             if len(given) == self._input_count:

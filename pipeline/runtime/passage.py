@@ -35,7 +35,7 @@ class Passage:
         self.timing = timing
         self.destinations: Destinations | None = None
         self.out: Arrays | None = None
-        """The caller's arrays that the stage last found can write in place."""
+        """The arrays, the caller's or recycled, that the stage last found writes in place."""
         self.tapped: TappedRun | None = None
         if stages.taps:
             from pipeline.runtime import tapping
@@ -51,8 +51,8 @@ class Passage:
     def find(self) -> Stage | None:
         assert self.entry
         stage = self._stages.find(self.entry, self.values)
-        if self.destinations and stage:
-            self.out = self.destinations.written_by(stage, self.values)
+        if stage:
+            self._choose_out(stage)
         return stage
 
     def prepare(self, is_wanted: Callable[[], bool] = lambda: True) -> Stage:
@@ -63,9 +63,13 @@ class Passage:
         )
         if self.timing:
             self.timing.planning += monotonic() - began
-        if self.destinations:
-            self.out = self.destinations.written_by(stage, self.values)
+        self._choose_out(stage)
         return stage
+
+    def _choose_out(self, stage: Stage) -> None:
+        self.out = stage.lend() if stage.recyclers else None
+        if self.destinations:
+            self.out = (self.out or {}) | self.destinations.written_by(stage, self.values)
 
     def run_here(self, stage: Stage) -> Arrays | None:
         """As `Stage.run_here`, keeping time."""
@@ -102,9 +106,12 @@ class Passage:
                 f"an input or the state changed during the run: expected {expected}"
             )
         first = self._stages.first
+        is_only = self.entry is first and not (first.deciding or stage.following or stage.bounded)
         if self.tapped:
             self.tapped.gather(stage.probes, results)
-        elif self.entry is first and not (first.deciding or stage.following or stage.bounded):
+            if is_only and (steady := self.tapped.steady(stage)):
+                self._stages.recent_tapped = steady, self._fresh
+        elif is_only:
             self._stages.recent = stage, self._fresh
         self.values, self.entry = stage.hand_on(self.values, results), stage.following
         if self.tapped and self.entry:

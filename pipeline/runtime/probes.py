@@ -9,6 +9,7 @@ from pipeline.graph.program import Program
 from pipeline.graph.specialise import Named, Segment, extent_name
 from pipeline.runtime.assignment import assign_and_fuse
 from pipeline.runtime.debugging import DebugEvent, Tap
+from pipeline.runtime.recycling import SMALLEST_RECYCLED, Recycler
 from workloads.backend import Backend
 from workloads.debug import Statistics
 from workloads.layers import Debug, Reshape, Strided, Transpose
@@ -73,6 +74,14 @@ def tapped_tensors(segment: Segment, taps: Sequence[Tap]) -> dict[str, Tensor]:
             if named.bounded:
                 tensors[extent_name(name)] = named.bounded.extent
     return tensors
+
+
+def recyclers_for(
+    probes: Sequence[Probe], outputs: Mapping[str, TensorInfo]
+) -> dict[str, Recycler]:
+    """For the large ones among the outputs that the probes add to a plan."""
+    keys = (key for probe in probes for key in probe.keys)
+    return {key: Recycler(outputs[key]) for key in keys if outputs[key].nbytes >= SMALLEST_RECYCLED}
 
 
 class Probes:

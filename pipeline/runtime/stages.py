@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,12 +25,15 @@ from pipeline.runtime.debugging import Tap
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.limits import admit, need_of
 from pipeline.runtime.plan import Plan
-from pipeline.runtime.probes import Probe, Probes, tapped_tensors
+from pipeline.runtime.probes import Probe, Probes, recyclers_for, tapped_tensors
 from pipeline.runtime.scheduler.workers import pool_size
 from workloads.backend import Backend, Progress, WorkloadFactory
 from workloads.errors import ExecutionError
 from workloads.nodes import Tensor
 from workloads.rewrite import Network
+
+if TYPE_CHECKING:
+    from pipeline.runtime.tapping import SteadyStage
 
 MOST_PLANS = 128
 """Kept for each model. Past that, the one used least recently is dropped."""
@@ -68,6 +72,7 @@ class Stage:
     ) -> None:
         admit(plan)
         self.probes = probes
+        self.recyclers = recyclers_for(probes, plan.outputs)
         self.plan, self.need = plan, need_of(plan)
         self._as_planned, self._admission = plan, admission
         self.following = Entry(segment.rest) if segment.rest else None
@@ -99,14 +104,18 @@ class Stage:
             for is_sync in (True, False)
         )
 
-    def run_here(self, given: Arrays, patience: int) -> Arrays | None:
+    def run_here(self, given: Arrays, patience: int, out: Arrays | None = None) -> Arrays | None:
         """None if `given` lacks an input, as a dense array of the planned shape and type."""
         jobs = self.sync_jobs
         job = jobs.acquire(patience)
         try:
-            return job.run_here(given, patience)
+            return job.run_here(given, patience, out)
         finally:
             jobs.release(job)
+
+    def lend(self) -> Arrays:
+        """Arrays for one run's large tapped tensors."""
+        return {key: recycler.lend() for key, recycler in self.recyclers.items()}
 
     def hand_on(self, given: Arrays, results: Arrays) -> Arrays:
         """The next segment's inputs, or the model's outputs."""
@@ -128,6 +137,8 @@ class Stages:
         self._locks: dict[int, threading.Lock] = {}
         self.recent: tuple[Stage, Arrays] | None = None
         """The last run's only stage, if shapes alone chose it, and fresh state for those shapes."""
+        self.recent_tapped: tuple[SteadyStage, Arrays] | None = None
+        """The same for `run_sync`, while there are taps and they join every run."""
         ceiling.caches.add(self)
 
     def evictions(self) -> Iterator[None]:
@@ -140,7 +151,7 @@ class Stages:
         stage = self._cache.get(key)
         if not stage or stage.sync_jobs.is_busy or stage.async_jobs.is_busy:
             return False
-        self.recent = None
+        self.recent = self.recent_tapped = None
         return self._cache.pop(key, None) is not None
 
     def with_taps(self, taps: tuple[Tap, ...]) -> Stages:
@@ -187,7 +198,8 @@ class Stages:
                 raise ExecutionError("the run was cancelled")
             segment = _specialise(entry, given, has_values=has_values)
             fallbacks: Fallbacks = {}
-            main = simplify(Network(segment.outputs, self._tracked(segment)))
+            wanted = frozenset(tapped_tensors(segment, [t for t in self.taps if t.recompute]))
+            main = simplify(Network(segment.outputs, self._tracked(segment), wanted=wanted))
             main = assign_and_fuse(main, list(self._settings.factories), fallbacks)
             stage = self._stage(entry.program, segment, main, fallbacks)
             self._cache[entry.key(given)] = stage

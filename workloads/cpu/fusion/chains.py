@@ -57,6 +57,8 @@ def _follows(node: Node, network: Network) -> bool:
     x, layer = node.inputs[0], node.layer
     if not reach(layer, x.info) or network.readers[x] != [node] or x in node.inputs[1:]:
         return False
+    if x in network.watched and not isinstance(head_of(layer), _ON_TILES):
+        return False
     view = layer.views[0] if isinstance(layer, Fused) else None
     if view and (view.shape != x.shape or not view.is_dense):
         return False

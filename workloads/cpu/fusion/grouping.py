@@ -68,6 +68,10 @@ def group(network: Network, backend: str) -> Network:
                 members[root], [head, *operands], is_inexact=_is_inexact(head)
             )
             if fused := _fused(site, node, head.producer, expression, operands):
+                is_watched = not network.watched.isdisjoint({head, *inside} - {root.output})
+                if is_watched and isinstance(head.layer, Convolution) and _is_inexact(head):
+                    # The same steps as a map give the same bits, and spare a second convolution.
+                    return _fused(site, node, None, expression, [head, *operands])
                 return fused
         return _fused(site, node, None, expression_of(members[root], inputs), inputs)
 

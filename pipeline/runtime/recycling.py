@@ -1,0 +1,42 @@
+"""Memory for tapped tensors that is used again, as new pages cost more than the kernels do."""
+
+import ctypes
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from memory import Array, TensorInfo
+from memory.allocation import ALIGNMENT, address_of
+from memory.ceiling import naming_exhaustion
+
+SMALLEST_RECYCLED = 64 << 10
+"""In bytes. The C allocator keeps smaller blocks by itself."""
+_MOST_SPARES = 2
+
+
+class Recycler:
+    """Lends arrays of one shape, and takes each one's memory back when nothing refers to it."""
+
+    def __init__(self, info: TensorInfo) -> None:
+        self._info = info
+        self._window: Any = ctypes.c_char * info.nbytes
+        self._spares: deque[Array] = deque(maxlen=_MOST_SPARES)
+
+    def lend(self) -> Array:
+        try:
+            block = self._spares.pop()
+        except IndexError:
+            with naming_exhaustion("hold a run's tapped tensors"):
+                block = np.empty(self._info.nbytes + ALIGNMENT, np.uint8)
+        # A view of a view refers straight to the owner, unless something else stands between.
+        window = self._window.from_buffer(block, -address_of(block) % ALIGNMENT)
+        weakref.finalize(window, _give_back, weakref.ref(self._spares), block).atexit = False
+        return np.ndarray(self._info.shape, self._info.dtype, window)
+
+
+def _give_back(home: "weakref.ref[deque[Array]]", block: Array) -> None:
+    """An array that outlives its tap must not keep the spares alive."""
+    if (spares := home()) is not None:
+        spares.append(block)
