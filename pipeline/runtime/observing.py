@@ -78,7 +78,7 @@ class Observable:
         local: join only the runs of this thread or task, and of the tasks that it starts.
         dequantize: give real numbers for quantised tensors.
         statistics: give `event.statistics`, computed natively, in place of `event.array`.
-        recompute: if false, leave out the tensors that fusion removed.
+        recompute: if false, leave out the tensors that fusion removes, and change no kernel.
         live: call back from another thread as the run goes, not from the caller's at its end.
         """
         tap = Tap(callback, tensors, **options)

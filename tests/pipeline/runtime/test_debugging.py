@@ -58,7 +58,7 @@ def test_outputs_are_bit_identical_and_fused_tensors_say_that_they_were_recomput
     plain = block.run_sync(IMAGE)["y"]
     events, outputs = events_of(block, IMAGE, live=live)
     assert outputs["y"].tobytes() == plain.tobytes() == events[-1].array.tobytes()
-    assert [event.name for event in events if event.recomputed] == ["conv", "again", "sum"]
+    assert [event.name for event in events if event.recomputed] == ["sum"]
 
 
 def test_guids_are_the_same_in_every_plan(block):

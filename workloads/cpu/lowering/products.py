@@ -76,19 +76,23 @@ class Product:
         # compiled in, each also takes a register.
         pitch = self.x_strides[-2] * self.window.strides[1] * self.x.dtype.itemsize
         alignment = math.gcd(pitch, _CACHE_SETS_BYTES)
+        most_fold = math.gcd(self.depth // self.group, lanes) if can_fold else 1
+        folds = tuple(1 << power for power in range(most_fold.bit_length()))
         problem = Problem(
             width=min(self.width, self.run_length(site)),
             filters=self.filters,
             lanes=lanes,
             steps=self.steps,
-            most_fold=math.gcd(self.depth // self.group, lanes)
-            if can_fold and not self.is_crossed
-            else 1,
+            folds=(1,) if self.is_crossed else folds,
             most_rows=min(16 if is_packed else 8, _CACHE_WAYS * _CACHE_SETS_BYTES // alignment),
             spare=4 if self.is_crossed else 3 if adds_apart else 1,
             latency=2 if adds_apart else 5,
             is_crossed=self.is_crossed,
         )
+        if self.total.kind == "f":
+            # The fold sets the order of a sum, so no chain, join or epilogue may have a say in it.
+            alone = problem._replace(width=self.pixels if self.window == POINTWISE else self.width)
+            problem = problem._replace(folds=(choose_tile(alone, site.target).fold,))
         return choose_tile(problem, site.target)
 
 

@@ -28,7 +28,8 @@ class Problem(NamedTuple):
     lanes: int
     steps: int
     """Of depth, with no folding."""
-    most_fold: int
+    folds: tuple[int, ...]
+    """Those to choose from."""
     most_rows: int
     spare: int
     """Registers that a step needs besides the tile and its weights."""
@@ -39,11 +40,10 @@ class Problem(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def choose_tile(problem: Problem, target: Target) -> Tile:
-    folds = (1 << power for power in range(problem.most_fold.bit_length()))
     return min(
         (
             Tile(rows, wide, fold, _cycles(problem, rows, wide, fold))
-            for fold in folds
+            for fold in problem.folds
             for vectors in [-(-problem.filters * fold // problem.lanes)]
             for wide in range(1, min(vectors, 8) + 1)
             if wide == vectors or wide % fold == 0
