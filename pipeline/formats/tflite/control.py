@@ -7,6 +7,7 @@ from functools import partial
 from pipeline.graph.program import Inline, Operation
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
+from workloads.limits import count_nodes
 from workloads.nodes import Origin, Tensor
 
 MOST_ITERATIONS = 4096
@@ -57,6 +58,7 @@ class Caller:
         """Of a loop, the first iteration's."""
         suffix = self._iteration(0) if self.kind == "WHILE" else self.suffix
         for body in self.bodies:
+            count_nodes(len(body.operations))  # each caller around this one lists them again
             for operation in body.applied(body.inputs, suffix)[0]:
                 yield from (*operation.inner_names, *operation.outputs)
 
