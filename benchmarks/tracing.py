@@ -18,7 +18,13 @@ from pipeline.cli.timing import format_duration
 
 telemetry.switch_off()
 
-MODELS = ("mobilenet_v2_f32.onnx", "mobilenet_v2_qdq.onnx", "mobilenet_v2_224_int8", "vww_96_int8")
+MODELS = (
+    "mobilenet_v2_f32.onnx",
+    "mobilenet_v2_qdq.onnx",
+    "mobilenet_v2_f32.tflite",
+    "mobilenet_v2_224_int8",
+    "vww_96_int8",
+)
 Call = Callable[[], object]
 
 
