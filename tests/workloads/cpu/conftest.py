@@ -5,6 +5,7 @@ import zlib
 import pytest
 
 from tests.support import emulation
+from tests.support.guards import SIDES, guard_pages
 from tests.support.networks import Bench
 from workloads.cpu.backend import CpuBackend
 from workloads.cpu.simd.targets import TARGETS, chosen_target, runnable_targets
@@ -38,3 +39,10 @@ def bench(request, target):
     """Seeded by the test's name and parameters, and the same on every target."""
     seed = zlib.crc32(request.node.name.replace(short_name(target), "").encode())
     return Bench(seed, CpuBackend(target))
+
+
+@pytest.fixture(params=SIDES)
+def between_guard_pages(request):
+    """For tests that load their models without a `bench`."""
+    with guard_pages(request.param):
+        yield

@@ -9,6 +9,7 @@ from pipeline.graph import ops
 from pipeline.graph.builder import Graph
 from workloads.cpu.simd.targets import runnable_targets
 
+pytestmark = pytest.mark.usefixtures("between_guard_pages")
 LENGTHS = (1, 3, 16, 17, 131)
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.onnx_models import Fed, assert_agrees, single_node, sweep
 
+pytestmark = pytest.mark.usefixtures("between_guard_pages")
+
 
 @sweep(8, 1)
 def test_convolutions(draw, backends):
