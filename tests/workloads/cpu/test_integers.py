@@ -91,6 +91,13 @@ def test_large_convolution(bench, size, depth):
     bench.check(stored(quantised(bench, y, "int8")))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_a_float_epilogue_on_a_kernel_of_narrow_lanes(bench, dtype):
+    pooled = ops.max_pool(bench.input((1, 6, 9, 70), dtype), 2)
+    real = ops.dequantize(pooled, 2.0 ** (3 - np.iinfo(dtype).bits)) * bench.values(70)
+    assert "Pool+dequantize" in bench.check(ops.quantize(real, 0.05))
+
+
 @pytest.mark.parametrize("weight", [127, -128])
 @pytest.mark.parametrize("pixels", [1, 80])
 def test_the_largest_products_do_not_saturate(bench, weight, pixels):

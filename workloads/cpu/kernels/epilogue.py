@@ -31,14 +31,14 @@ class Expression:
         return any(is_scalar(step.operator, step.dtype) for step in self.steps)
 
     def evaluate(self, inputs: Sequence[Sequence[Any]], lanes: int) -> Sequence[Vector]:
-        """For several cells at once, so that narrow types can fill a register between them."""
+        """Each step works on whole registers of its widest type, across the cells."""
         cells = len(inputs[0])
         count = 1 << (cells - 1).bit_length()
         values = [[*column, *[column[-1]] * (count - cells)] for column in inputs]
         for name, operands, dtype in self.steps:
             columns = [values[index] for index in operands]
             fitting = min(vector_lanes(each) for each in (dtype, *(c[0].dtype for c in columns)))
-            vectors = count // min(count, max(1, fitting // lanes))
+            vectors = max(1, count * lanes // fitting)
             arguments = [_regrouped(column, vectors, count * lanes) for column in columns]
             if name == "saturate":
                 values.append(saturate(dtype, *arguments))

@@ -95,7 +95,7 @@ def _opaque(x: Vector) -> Vector:
 def nearest_integer(x: Vector) -> Vector:
     """float32 to int32, with ties to even. `x` must be below 2³¹; far below zero it saturates."""
     size = x.lanes * 4
-    if emit.target.machine == "x86_64" and size in (16, 32, 64):
+    if emit.target.machine == "x86_64" and 16 <= size <= emit.target.vector_bytes:
         result = llvm_type(INT32, x.lanes)
         if size == 64:
             unused, every_lane = splat(0, INT32, x.lanes).code, splat(-1, INT16).code
