@@ -3,6 +3,9 @@
 import pytest
 
 from pipeline import ops
+from tests.workloads.cpu.test_integers import quantised, quantised_conv, quantised_input, stored
+
+SEEDS = [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 20))]
 
 
 def grow(bench, tensors):
@@ -31,11 +34,43 @@ def grow(bench, tensors):
     )()
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 20))]
-)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(bench, seed):
     tensors = [bench.input((bench.between(1, 2), *bench.pick((12, 16), (70, 90)), 16))]
     for _ in range(14):
         tensors.append(grow(bench, tensors))
     bench.check(tensors[-1], tensors[-2], bench.pick(*tensors), tolerance=1e-4)
+
+
+def grow_quantised(bench, tensors):
+    """Only layers whose float arithmetic, if any, rounds alike on both back ends."""
+    x = bench.pick(*tensors[-3:])
+    channels, options = x.shape[3], {"per_channel": bench.pick(True, False)}
+    peer = bench.pick(*(t for t in tensors if t.shape[:3] == x.shape[:3]))
+    twin = bench.pick(*(t for t in tensors if t.shape == x.shape))
+    return bench.pick(
+        lambda: quantised_conv(bench, x, bench.pick(2, 24, 40, 64, 130), **options),
+        lambda: ops.relu6(quantised_conv(bench, x, 36, 3, stride=bench.pick(1, 2), **options)),
+        lambda: ops.relu(quantised_conv(bench, x, channels, bench.pick(3, 5), channels, **options)),
+        lambda: ops.max_pool(x, 2, stride=1, padding="same"),
+        lambda: x + twin,
+        lambda: x * bench.values(channels),
+        lambda: ops.hard_swish(x),
+        lambda: ops.concat([x, peer], 3),
+        lambda: ops.pad(x, [(0, 0), (1, 0), (0, 2), (0, bench.pick(0, 5))]),
+        lambda: ops.sliced(x, {3: slice(channels // 3, None, bench.pick(1, 2))}),
+        lambda: ops.transpose(x, (0, 2, 1, 3)),
+        lambda: ops.resize(x, (2 * x.shape[1], x.shape[2]), "nearest"),
+    )()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_quantised_graph(bench, seed):
+    dtype = bench.pick("uint8", "int8", "int8", "int16")
+    shape = (bench.between(1, 2), *bench.pick((5, 7), (12, 16), (60, 70)), bench.pick(3, 16, 32))
+    tensors = [quantised_input(bench, shape, dtype)]
+    for _ in range(9):
+        tensors.append(
+            quantised(bench, grow_quantised(bench, tensors), dtype, bench.pick(None, 0.02))
+        )
+    bench.check(stored(tensors[-1]), tensors[-2], stored(bench.pick(*tensors[1:])))
