@@ -14,8 +14,8 @@ from pipeline.graph.ops.shaping import (
     broadcast_to,
     concat,
     expand_dims,
-    pad,
     reshape,
+    resized,
     sliced,
     split,
     squeeze,
@@ -24,11 +24,6 @@ from pipeline.graph.ops.shaping import (
 )
 from workloads.layers.base import require
 from workloads.nodes import Operand, Tensor, as_tensor
-
-
-def resized(x: Tensor, extent: int, axis: int = 0) -> Tensor:
-    """`x` cut, or padded with zeros, to `extent` along `axis`."""
-    return pad(x, [(0, extent - n if a == axis else 0) for a, n in enumerate(x.shape)])
 
 
 def detection_post_process(

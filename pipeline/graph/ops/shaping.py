@@ -145,3 +145,8 @@ def pad(
             require_table(x.shape[axis] + sum(pair))
             x = take(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
     return x
+
+
+def resized(x: Tensor, extent: int, axis: int = 0) -> Tensor:
+    """`x` cut, or padded with zeros, to `extent` along `axis`."""
+    return pad(x, [(0, extent - n if a == axis else 0) for a, n in enumerate(x.shape)])

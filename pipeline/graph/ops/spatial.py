@@ -21,6 +21,7 @@ from pipeline.graph.ops.shaping import (
     flip,
     pad,
     reshape,
+    resized,
     sliced,
     take,
     transpose,
@@ -169,8 +170,8 @@ def _dilated(weights: Tensor, full: Window) -> Tensor:
     for axis, (gap, reach) in enumerate(zip(full.dilations, full.reach, strict=True), 1):
         if gap > 1:
             before, after = weights.shape[:axis], weights.shape[axis + 1 :]
-            spaced = _pad_end(expand_dims(weights, axis + 1), axis + 1, gap)
-            weights = _pad_end(reshape(spaced, (*before, -1, *after)), axis, reach)
+            spaced = resized(expand_dims(weights, axis + 1), gap, axis + 1)
+            weights = resized(reshape(spaced, (*before, -1, *after)), reach, axis)
     return weights
 
 
@@ -179,16 +180,12 @@ def _phase_filters(weights: Tensor, strides: Shape, groups: int) -> Tensor:
     filters, *size, depth = weights.shape
     taps = [-(-extent // step) for extent, step in zip(size, strides, strict=True)]
     for axis, extent in enumerate(np.multiply(taps, strides), 1):
-        weights = _pad_end(weights, axis, extent)
+        weights = resized(weights, extent, axis)
     split = itertools.chain(*zip(taps, strides, strict=True))
     weights = reshape(weights, (groups, filters // groups, *split, depth))
     last = weights.ndim - 1
     weights = transpose(weights, (0, *range(3, last, 2), 1, *range(2, last, 2), last))
     return flip(reshape(weights, (-1, *taps, depth)), range(1, len(taps) + 1))
-
-
-def _pad_end(x: Tensor, axis: int, extent: int) -> Tensor:
-    return pad(x, [(0, extent - n if a == axis else 0) for a, n in enumerate(x.shape)])
 
 
 @in_layout

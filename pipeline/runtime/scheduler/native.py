@@ -23,7 +23,7 @@ from workloads.cpu.simd.system import (
 )
 
 _CALLER_SLICE = 20_000_000
-"""A caller returns to Python this often, in nanoseconds, so that Ctrl-C works."""
+"""A caller lets Python handle signals this often, in nanoseconds, so that Ctrl-C works."""
 _NEVER = 1 << 62
 
 

@@ -58,9 +58,8 @@ def group(network: Network, backend: str) -> Network:
             return _alone(node, site)
         inside = {member.output for member in members[root]}
         inputs = list(dict.fromkeys(t for m in members[root] for t in m.inputs if t not in inside))
-        heads = [t for t in inputs if feeds_only(t, root) and _takes_epilogue(t, site)]
-        if _fills_no_vector(members[root]):
-            heads = []
+        candidates = [] if _fills_no_vector(members[root]) else inputs
+        heads = [t for t in candidates if feeds_only(t, root) and _takes_epilogue(t, site)]
         # The latest one, so that the others need not wait.
         for head in sorted(heads, key=lambda t: -position[t.producer])[:1]:  # type: ignore[index]
             operands = [tensor for tensor in inputs if tensor is not head]

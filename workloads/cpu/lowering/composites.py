@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.layers import Composite, Fused, Joined, Part
-from workloads.cpu.lowering.elementwise import lower_expression, part_of
+from workloads.cpu.lowering.elementwise import lower_expression, parts_along
 from workloads.cpu.lowering.registry import lower, lowers
 from workloads.cpu.lowering.site import Port, Site
 from workloads.layers.movement import View
@@ -32,11 +32,7 @@ def with_inputs(layer: Composite, site: Site) -> Iterator[tuple[Part, list[Port]
 @lowers(Joined)
 def joined(layer: Joined, site: Site) -> list[Call]:
     calls: list[Call] = []
-    start = 0
-    for part, inputs in with_inputs(layer, site):
-        ranges = list(map(range, part.output.shape))
-        ranges[layer.axis] = range(start, start := start + part.output.shape[layer.axis])
-        calls += lower(
-            part.layer, replace(site, inputs=inputs, outputs=[part_of(site.out, ranges)])
-        )
+    places = parts_along(site.out, layer.axis, [part.output.shape for part in layer.parts])
+    for (part, inputs), place in zip(with_inputs(layer, site), places, strict=True):
+        calls += lower(part.layer, replace(site, inputs=inputs, outputs=[place]))
     return calls

@@ -158,7 +158,7 @@ def repeat(layer: Repeat, site: Site) -> list[Call]:
     return copy(site, x.seen(View(shape, reading)), out.seen(View(shape, writing, out.view.offset)))
 
 
-def part_of(port: Port, ranges: Sequence[range]) -> Port:
+def _part_of(port: Port, ranges: Sequence[range]) -> Port:
     view = through(port.view, [Slice(tuple(ranges))])
     assert view
     return port.seen(view)
@@ -175,12 +175,17 @@ def merge(layer: Merge, site: Site) -> list[Call]:
 
 @lowers(Concat, why_not=any_type)
 def concat(layer: Concat, site: Site) -> list[Call]:
-    calls, start = [], 0
-    for part in site.inputs:
-        ranges = list(map(range, part.shape))
-        ranges[layer.axis] = range(start, start := start + part.shape[layer.axis])
-        calls += copy(site, part, part_of(site.out, ranges))
-    return calls
+    places = parts_along(site.out, layer.axis, [part.shape for part in site.inputs])
+    return [call for pair in zip(site.inputs, places, strict=True) for call in copy(site, *pair)]
+
+
+def parts_along(port: Port, axis: int, shapes: Sequence[Shape]) -> Iterator[Port]:
+    """Where each part of a concatenation lies."""
+    start = 0
+    for shape in shapes:
+        ranges = list(map(range, shape))
+        ranges[axis] = range(start, start := start + shape[axis])
+        yield _part_of(port, ranges)
 
 
 @lowers(Pad, why_not=any_type)
@@ -189,9 +194,9 @@ def pad(layer: Pad, site: Site) -> list[Call]:
     inside = [
         range(before, before + n) for (before, _), n in zip(layer.padding, x.shape, strict=True)
     ]
-    calls = copy(site, x, part_of(site.out, inside))
+    calls = copy(site, x, _part_of(site.out, inside))
     for ranges in _margins(inside, site.out.shape):
-        margin = part_of(site.out, ranges)
+        margin = _part_of(site.out, ranges)
         calls += copy(site, value.seen(View(margin.shape, (0,) * len(ranges))), margin)
     return calls
 

@@ -4,7 +4,7 @@ from pipeline.formats.tflite.custom import flexbuffer
 from pipeline.formats.tflite.operators.constants import integer
 from pipeline.formats.tflite.registry import Call, Sees, operator
 from pipeline.graph import ops
-from pipeline.graph.ops.detecting import resized
+from pipeline.graph.ops.shaping import resized
 from workloads.nodes import Tensor
 
 
