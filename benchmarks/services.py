@@ -21,6 +21,8 @@ from benchmarks.case import Case
 from benchmarks.engines import OURS, oracle
 
 MODELS = ("vww", "kws_ds_cnn_int8", "blazeface", "mobilenet_v2_224_int8")
+ONNX_MODEL = "ultraface"
+"""Outside the mean: ONNX Runtime's `run_async` can run none of the others."""
 CALLERS = (1, 8, 64)
 _ROUNDS = 3
 _SETTLE_SECONDS = 0.05
@@ -92,14 +94,21 @@ def throughput(
     print("| Model | Callers | Requests/s | Peer's | Ratio | p99, ms | Peers' lowest | Peer |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     ratios: dict[int, list[float]] = {callers: [] for callers in CALLERS}
-    for case in _cases(models):
+    cases = _cases(models)
+    for case in cases if models else [*cases, *_cases([ONNX_MODEL])]:
         for callers, peers in asyncio.run(compare(case, seconds)).items():
             own, best = peers.pop(OURS), max(peers, key=peers.__getitem__)
-            ratios[callers].append(ratio := own.rate / peers[best].rate)
+            ratio = own.rate / peers[best].rate
+            if any(case is each for each in cases):
+                ratios[callers].append(ratio)
+            if "run_async" in peers and best != "run_async":
+                note = f"; run_async {peers['run_async'].rate:,.0f}"
+            else:
+                note = ""
             lowest = min(load.p99 for load in peers.values())
             print(
                 f"| {case.name} | {callers} | {own.rate:,.0f} | {peers[best].rate:,.0f} "
-                f"| {ratio:.2f} | {own.p99 * 1e3:.2f} | {lowest * 1e3:.2f} | {best} |",
+                f"| {ratio:.2f} | {own.p99 * 1e3:.2f} | {lowest * 1e3:.2f} | {best}{note} |",
                 flush=True,
             )
     for callers, each in ratios.items():

@@ -14,6 +14,7 @@ import numpy as np
 from memory import Array, WorkingMemory
 from memory.allocation import address_of, allocate
 from memory.ceiling import naming_exhaustion
+from memory.handles import ARENA
 from memory.pool import holding_threads
 from pipeline.runtime.inline import execute_inline, failure, fits, this_thread, would_take_threads
 from pipeline.runtime.plan import Plan
@@ -26,9 +27,13 @@ from workloads.workload import FAULTS
 Arrays: TypeAlias = dict[str, Array]
 
 _STEP_BYTES = ctypes.sizeof(records.Step)
+_SHORT_PHASE = 2_000_000
+"""In nanoseconds, by its workload's estimate."""
 _FAILURE = object()
 """The key under which a Python step leaves its error among the run's results."""
 _empty = np.empty
+_traded: dict[int, Array] = {}
+"""By address, the arenas that move from job to job."""
 
 
 class Job:
@@ -55,6 +60,10 @@ class Job:
         for binding, (name, info) in zip(self._bindings, described, strict=True):
             binding.name, binding.dtype = id(name), id(info.dtype)  # the plan keeps them alive
             binding.ndim, binding.shape = info.ndim, self._listed(info.shape)
+        self._bases = np.array(
+            [0, address_of(self._arena), *[0] * len(described), *map(address_of, self._spaces)],
+            np.int64,
+        )
         self.record = new_record(
             records.Run,
             bindings=ctypes.addressof(self._bindings),
@@ -65,15 +74,15 @@ class Job:
             is_tiny=plan.is_tiny,
             needs_threads=plan.has_python_steps or not is_sync,
             task_count=len(plan.tasks),
-            bases=self._listed(
-                [0, address_of(self._arena), *[0] * len(described), *map(address_of, self._spaces)]
-            ),
+            bases=address_of(self._bases),
             scratch=address_of(self._arena) + plan.tensor_bytes,
             scratch_bytes=plan.scratch_bytes,
             seats=(1 << plan.seats) - 1,
             is_done=1,
         )
         self.address = ctypes.addressof(self.record)
+        if not is_sync and not plan.has_python_steps:
+            self._offer_arena()
         self._lay_out_tasks()
         self._run_here = self.pool.run_here_for(self.address)
         self.start = self.pool.start_for(self.address)
@@ -82,6 +91,13 @@ class Job:
             self.record.caller = ctypes.addressof(self._caller)
         self.pool.runs[self.address] = self
         self.pool.start_threads(native=plan.seats > 1 or not is_sync, python=plan.has_python_steps)
+
+    def _offer_arena(self) -> None:
+        """Workers may trade it for another job's, so this job frees the one it has at its end."""
+        self.record.family = id(self._plan)
+        _traded[address_of(self._arena)], bases = self._arena, self._bases
+        weakref.finalize(self, lambda: _traded.pop(bases[ARENA], None)).atexit = False
+        del self._arena
 
     def _listed(self, words: Sequence[int]) -> int:
         self._lists.append(np.array(words, np.int64))
@@ -124,6 +140,8 @@ class Job:
             record.steps = ctypes.addressof(self._steps) + steps.start * _STEP_BYTES
             record.step_count, record.chunks, record.first_ticket = len(steps), chunks, ticket
             record.end_ticket = ticket = ticket - (-chunks // lanes)
+            call = self._plan.steps[steps.start].call
+            record.is_short = chunks == 1 or (call is not None and call.nanoseconds < _SHORT_PHASE)
         return self._listed(memoryview(bytes(laid_out)).cast("q"))
 
     def _counters(self, lanes: int) -> int:

@@ -15,6 +15,7 @@ from memory.tensor_info import FREE
 from pipeline.graph.program import Program
 from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.explanation import explain
+from pipeline.runtime.inline import fits
 from pipeline.runtime.job import Arrays
 from pipeline.runtime.limits import MemoryNeed, count_weights
 from pipeline.runtime.nesting import as_node
@@ -115,13 +116,15 @@ class Model(Observable):
     ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
         awaiting, stages = _awaiting(), self._stages or _closed()
-        # As in `run_sync`, but only with an arena at hand: a wrong guess must not cost a wait.
+        # As in `run_sync`, but a wrong guess must not cost a wait for an arena.
         if (recent := stages.recent) and state is None and out is None and priority in _PATIENCE:
             stage, fresh = recent
             given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
             jobs = stage.sync_jobs if stage.plan.is_tiny else stage.async_jobs
-            if len(given) == self._input_count and jobs.has_idle:
-                run = Passage(stages, given | fresh, fresh, _PATIENCE[priority], timing)
+            is_whole = len(given) == self._input_count
+            given |= fresh
+            if is_whole and (jobs.has_idle or fits(stage.plan, given)):
+                run = Passage(stages, given, fresh, _PATIENCE[priority], timing)
                 if results := await awaiting.run_stage(stage, run):
                     return results if self._is_plain else self._outputs(results, None, None)
 

@@ -1,5 +1,6 @@
 """Which task runs next. Everything here is called with the pool's lock held."""
 
+from memory.handles import ARENA
 from pipeline.runtime.scheduler.locking import wake
 from pipeline.runtime.scheduler.records import (
     CALLER,
@@ -17,6 +18,9 @@ from workloads.cpu.simd.structs import null
 from workloads.cpu.simd.system import nanoseconds
 from workloads.cpu.simd.values import lowest_bit
 
+LONGEST_HOLD = 2_000_000
+"""Nanoseconds that a finished run may wait for others, so that its loop wakes once for them all."""
+
 
 @native
 def admit(pool: Pool, run: Run) -> None:
@@ -26,6 +30,15 @@ def admit(pool: Pool, run: Run) -> None:
     if run.caller:
         run.seats_taken = 1  # the first seat is the caller's throughout
         pool.busy += 1
+    pool.submitted += 1
+    pool.runs += 1
+    run.rank = pool.submitted + run.patience
+    ahead, behind = pool.last, null(Run)
+    while ahead and ahead.rank > run.rank:
+        ahead, behind = ahead.previous, ahead
+    _link(pool, ahead, run)
+    _link(pool, run, behind)
+
     for index in range(run.task_count - 1, -1, -1):
         task = run.tasks[index]
         task.waiting, task.workers, task.is_finished = task.dependencies, 0, 0
@@ -33,14 +46,6 @@ def admit(pool: Pool, run: Run) -> None:
             task.claimed[lane * SPACING].value = task.done[lane * SPACING].value = 0
         if not task.waiting:
             _make_ready(task)
-
-    pool.submitted += 1
-    run.rank = pool.submitted + run.patience
-    ahead, behind = pool.last, null(Run)
-    while ahead and ahead.rank > run.rank:
-        ahead, behind = ahead.previous, ahead
-    _link(pool, ahead, run)
-    _link(pool, run, behind)
     if pool.is_stopping and run.needs_threads:
         run.status = CANCELLED
     settle(pool, run)
@@ -67,6 +72,8 @@ def _make_ready(task: Task) -> None:
     else:
         task.next, run.native_ready = run.native_ready, task
         run.pool.readied += 1
+        if run.next:
+            run.pool.overtakes += 1
 
 
 @native
@@ -104,8 +111,8 @@ def _python_work(pool: Pool) -> Task:
 
 
 @native
-def take(pool: Pool, worker: Worker) -> bool:
-    """Gives the worker a task, if there is one."""
+def take(pool: Pool, worker: Worker, left: Run) -> bool:
+    """Gives the worker a task, if there is one. It has held the lock since it `left` a run."""
     if worker.role == CALLER:
         task = _ready_task(worker.run)
     else:
@@ -115,6 +122,8 @@ def take(pool: Pool, worker: Worker) -> bool:
     run = task.run
     if not run.started and not run.caller:
         run.started = nanoseconds()
+        if left and left.is_done and run.family and run.family == left.family:
+            _trade_arenas(left, run)
     if worker.role == PYTHON:
         run.python_ready = task.next
     elif worker.role == NATIVE:
@@ -127,7 +136,16 @@ def take(pool: Pool, worker: Worker) -> bool:
     worker.task, worker.has_finished = task, 1
     task.workers += 1
     run.workers += 1
+    has_no_help = pool.busy >= pool.size or run.seats_taken == run.seats
+    worker.is_alone = 1 if has_no_help and run.workers == 1 else 0
     return True
+
+
+@native
+def _trade_arenas(ended: Run, starting: Run) -> None:
+    """The one that this core has just used is in its cache."""
+    ended.bases[ARENA], starting.bases[ARENA] = starting.bases[ARENA], ended.bases[ARENA]
+    ended.scratch, starting.scratch = starting.scratch, ended.scratch
 
 
 @native
@@ -170,18 +188,42 @@ def settle(pool: Pool, run: Run) -> None:
     if not run.workers and (run.status or not run.tasks_left):
         _link(pool, run.previous, run.next)
         run.is_done = 1
+        pool.runs -= 1
         if run.caller:
             pool.busy -= 1
         else:
-            run.ended = nanoseconds()
-            if not run.mailbox.first:
-                pool.to_signal = run.mailbox
-            run.next, run.mailbox.first = run.mailbox.first, run
+            _post(pool, run)
     if run.caller and (run.is_done or _ready_task(run)):
         if run.caller.is_asleep:
             wake(pool, run.caller)
         else:
             pool.has_news = 1
+
+
+@native
+def _post(pool: Pool, run: Run) -> None:
+    run.ended, mailbox = nanoseconds(), run.mailbox
+    if not run.status:
+        run.duration = run.ended - run.started
+    if not mailbox.first:
+        if not pool.to_signal:
+            pool.signal_by = run.ended + LONGEST_HOLD
+        mailbox.next, pool.to_signal = pool.to_signal, mailbox
+    run.next, mailbox.first = mailbox.first, run
+    if not run.patience:
+        pool.signal_by, pool.holds_signals = 0, 0
+
+
+@native
+def weigh_signals(pool: Pool, worker: Worker, now: int) -> None:
+    """Waking a loop takes a core from a worker, for longer than the loop's work on a run. So while
+    other runs are queued, signals wait for a worker that will be back in time to weigh them again.
+    """
+    pool.holds_signals = 0
+    if pool.to_signal and worker.role == NATIVE and worker.task and pool.runs > pool.busy:
+        duration = worker.task.run.duration
+        if duration and now + duration < pool.signal_by:
+            pool.holds_signals = 1
 
 
 @native

@@ -6,7 +6,7 @@ costs one cache miss. It takes over the chunks of any lane whose worker is late 
 """
 
 from pipeline.runtime.scheduler.locking import POLITE_AFTER
-from pipeline.runtime.scheduler.records import NATIVE, SPACING, Phase, Run, Step, Task, Worker
+from pipeline.runtime.scheduler.records import NATIVE, SPACING, Phase, Pool, Run, Step, Task, Worker
 from workloads.cpu.simd import native
 from workloads.cpu.simd.structs import bytes_at
 from workloads.cpu.simd.system import (
@@ -36,7 +36,7 @@ def is_live(step: Step, run: Run) -> bool:
 
 
 @native
-def _execute_chunk(run: Run, phase: Phase, chunk: int, scratch: int) -> None:
+def _execute_chunks(run: Run, phase: Phase, first: int, stop: int, scratch: int) -> None:
     for index in range(phase.step_count):
         step = phase.steps[index]
         if atomic_load(run, "status"):
@@ -45,8 +45,8 @@ def _execute_chunk(run: Run, phase: Phase, chunk: int, scratch: int) -> None:
             begin, end = 0, step.units
             if phase.chunks > 1:
                 grains = (step.units + step.grain - 1) // step.grain
-                begin = grains * chunk // phase.chunks * step.grain
-                end = min(end, grains * (chunk + 1) // phase.chunks * step.grain)
+                begin = grains * first // phase.chunks * step.grain
+                end = min(end, grains * stop // phase.chunks * step.grain)
             fault = call(step.entry, step.arguments, begin, end, run.bases, scratch)
             if fault:
                 run.failed_step = step
@@ -64,9 +64,24 @@ def _advance(task: Task, phase: Phase, lane: int, scratch: int) -> bool:
         return False
     chunk = lane * (phase.end_ticket - phase.first_ticket) + ticket - phase.first_ticket
     if chunk < phase.chunks:
-        _execute_chunk(task.run, phase, chunk, scratch)
+        _execute_chunks(task.run, phase, chunk, chunk + 1, scratch)
     atomic_add(task.done[lane * SPACING], "value", 1)
     return True
+
+
+@native
+def _take_whole(task: Task, phase: Phase, scratch: int) -> bool:
+    """Does the lanes that nobody has begun in one call, which repeats no rows between chunks."""
+    lanes, each = 0, phase.end_ticket - phase.first_ticket
+    while lanes < task.lanes and compare_and_swap(
+        task.claimed[lanes * SPACING], "value", phase.first_ticket, phase.end_ticket
+    ):
+        lanes += 1
+    if lanes:
+        _execute_chunks(task.run, phase, 0, min(lanes * each, phase.chunks), scratch)
+    for lane in range(lanes):
+        atomic_add(task.done[lane * SPACING], "value", each)
+    return lanes > 0
 
 
 @native
@@ -78,7 +93,13 @@ def _is_over(task: Task, phase: Phase) -> bool:
 
 
 @native
-def execute(worker: Worker, deadline: int, readied: int) -> int:
+def changes(pool: Pool, shares: bool) -> int:
+    """A count of reasons to choose again. A worker with a run to itself has fewer."""
+    return atomic_load(pool, "readied") if shares else atomic_load(pool, "overtakes")
+
+
+@native
+def execute(worker: Worker, deadline: int, shares: bool, seen: int) -> int:
     """Gives 1 at the task's end, or 0 if the run stops or the worker should choose again."""
     task = worker.task
     run, own = task.run, worker.seat % task.lanes
@@ -88,8 +109,10 @@ def execute(worker: Worker, deadline: int, readied: int) -> int:
         phase, idle_since = task.phases[index], now
         helps = has_helped or phase.end_ticket - phase.first_ticket > 1
         has_helped = False
+        takes_whole = worker.is_alone & phase.is_short != 0 and atomic_load(run, "workers") == 1
         while True:
-            has_worked = _advance(task, phase, own, scratch)
+            has_worked = takes_whole and _take_whole(task, phase, scratch)
+            has_worked = has_worked or _advance(task, phase, own, scratch)
             if not has_worked and _is_over(task, phase):
                 break
             other = 1
@@ -100,7 +123,7 @@ def execute(worker: Worker, deadline: int, readied: int) -> int:
                 call_host("sched_yield")
             now = nanoseconds()
             idle_since = now if has_worked else idle_since
-            has_news = worker.role == NATIVE and atomic_load(worker.pool, "readied") != readied
+            has_news = worker.role == NATIVE and changes(worker.pool, shares) != seen
             if has_news or now > deadline or atomic_load(run, "status"):
                 return 0
     return 1
@@ -114,6 +137,5 @@ def execute_alone(run: Run) -> None:
     for index in range(run.task_count):
         task = run.tasks[index]
         for phase in range(task.phase_count):
-            for chunk in range(task.phases[phase].chunks):
-                _execute_chunk(run, task.phases[phase], chunk, run.scratch)
+            _execute_chunks(run, task.phases[phase], 0, task.phases[phase].chunks, run.scratch)
     set_float_mode(mode)

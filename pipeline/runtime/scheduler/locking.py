@@ -32,8 +32,9 @@ def lock(pool: Pool) -> None:
 
 @native
 def unlock(pool: Pool) -> None:
-    sleeper, mailbox = pool.to_wake, pool.to_signal
-    pool.to_wake, pool.to_signal = null(Worker), null(Mailbox)
+    sleeper, pool.to_wake, mailbox = pool.to_wake, null(Worker), null(Mailbox)
+    if not pool.holds_signals:
+        mailbox, pool.to_signal = pool.to_signal, mailbox
     if pool.has_news:
         pool.has_news = 0
         atomic_store(pool, "news", pool.news + 1)
@@ -41,8 +42,9 @@ def unlock(pool: Pool) -> None:
     while sleeper:
         semaphore, sleeper = sleeper.semaphore, sleeper.next
         call_host("PyThread_release_lock", semaphore)
-    if mailbox:
-        call_host("write", mailbox.descriptor, field_address(mailbox, "byte"), 1)
+    while mailbox:
+        signalled, mailbox = mailbox, mailbox.next
+        call_host("write", signalled.descriptor, field_address(signalled, "byte"), 1)
 
 
 @native

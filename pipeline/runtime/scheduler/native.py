@@ -1,7 +1,7 @@
 """The workers' loop. They stay inside `work`, and so never take the GIL."""
 
-from pipeline.runtime.scheduler.dataflow import admit, leave, rouse, settle, take
-from pipeline.runtime.scheduler.execution import execute, is_live
+from pipeline.runtime.scheduler.dataflow import admit, leave, rouse, settle, take, weigh_signals
+from pipeline.runtime.scheduler.execution import changes, execute, is_live
 from pipeline.runtime.scheduler.locking import SPIN_NANOSECONDS, lock, sleep, spin, unlock, wake
 from pipeline.runtime.scheduler.records import (
     CALLER,
@@ -35,20 +35,26 @@ def _work(pool: Pool, worker: Worker) -> int:
     deadline = now + _CALLER_SLICE if worker.role == CALLER else _NEVER
     is_finished = False
     while True:
+        left = null(Run)
         if worker.task:
+            left = worker.task.run
             leave(pool, worker)
         is_finished = worker.run.is_done != 0 if worker.role == CALLER else pool.is_stopping != 0
         if is_finished or now > deadline:
+            pool.holds_signals = 0
             rouse(pool)
             unlock(pool)
             break
-        has_task = take(pool, worker)
+        has_task = take(pool, worker, left)
+        weigh_signals(pool, worker, now)
         rouse(pool)
         if has_task:
-            readied = pool.readied
+            shares = worker.task.run.workers > 1
+            seen = changes(pool, shares)
+            until = pool.signal_by if pool.holds_signals else deadline
             unlock(pool)
             if worker.role != PYTHON:
-                worker.has_finished = execute(worker, deadline, readied)
+                worker.has_finished = execute(worker, until, shares, seen)
             elif is_live(worker.task.phases.steps, worker.task.run):
                 break
             now = idle_since = nanoseconds()
@@ -124,9 +130,5 @@ def stop(pool: Pool) -> int:
             atomic_store(run, "status", CANCELLED)
             settle(pool, run)
         run = following
-        if pool.to_signal:  # it has room for one
-            unlock(pool)
-            lock(pool)
-            run = pool.first
     unlock(pool)
     return 0

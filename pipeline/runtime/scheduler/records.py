@@ -40,6 +40,8 @@ class Phase(Struct):
     first_ticket: int
     end_ticket: int
     """Each lane has these tickets for it: one for each of its chunks, which may be empty."""
+    is_short: int
+    """Whether cancelling, or a more urgent run, can wait for the whole of it."""
 
 
 @struct
@@ -104,6 +106,8 @@ class Run(Struct):
     bases: Pointer
     scratch: int
     scratch_bytes: int
+    family: int
+    """Runs with the same one may trade arenas, unless it is zero."""
     seats: int
     """A bit for each worker that it may have at once. A seat has its own scratch memory."""
     caller: Worker
@@ -125,6 +129,8 @@ class Run(Struct):
     started: int
     ended: int
     """On the monotonic clock: when a mailbox's run got its first worker, and when it ended."""
+    duration: int
+    """From the one to the other, the last time that it ran to its end."""
 
 
 @struct
@@ -138,17 +144,20 @@ class Worker(Struct):
     seat: int
     has_finished: int
     """Whether it saw its task to the end."""
+    is_alone: int
+    """Whether no other worker was free to join its run."""
     is_asleep: int
     next: Worker
 
 
 @struct
 class Mailbox(Struct):
-    """Finished runs, for one event loop. A byte is written when it stops being empty."""
+    """Finished runs, for one event loop. A byte is written once it has stopped being empty."""
 
     descriptor: int
     first: Run
     byte: int
+    next: Mailbox
 
 
 @struct
@@ -158,6 +167,7 @@ class Pool(Struct):
     first: Run
     last: Run
     submitted: int
+    runs: int
     busy: int
     spinning: int
     is_stopping: int
@@ -167,11 +177,21 @@ class Pool(Struct):
     # System calls are left until the lock is released.
     to_wake: Worker
     to_signal: Mailbox
+    signal_by: int
+    holds_signals: int
+    """Whether `to_signal` waits for more runs to end, which it may until `signal_by`."""
     has_news: int
+
     readied: int
-    """Counts the native tasks that have become ready. Busy workers then choose again."""
+    """Counts the native tasks that have become ready. Workers that share a run choose again."""
+    overtakes: int
+    """Counts those that were ahead of another run. Every worker chooses again."""
     _gap_1: int
     _gap_2: int
+    _gap_3: int
+    _gap_4: int
+    _gap_5: int
+    _gap_6: int
 
     news: int
     """Changes when there is news. Spinning workers watch it, on a cache line of its own."""

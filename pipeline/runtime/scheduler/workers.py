@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 from memory.allocation import allocate
 from pipeline.runtime.scheduler.calling import Scheduler, builtin_maker
 from pipeline.runtime.scheduler.records import NATIVE, PYTHON, Phase, Pool, Task, Worker
+from pipeline.runtime.scheduler.slices import ask_for_long_slices
 from workloads.cpu.compiler import linker
 from workloads.cpu.cores import usable_cores
 from workloads.cpu.simd.structs import Struct
@@ -112,6 +113,8 @@ class WorkerPool:
 
     def _serve(self, role: int) -> None:
         worker: Any = self.new_worker(role)
+        if role == NATIVE:
+            ask_for_long_slices()
         while not self._work(ctypes.addressof(worker)):
             task: Any = Task.from_address(worker.task)
             phase: Any = Phase.from_address(task.phases)
