@@ -10,23 +10,23 @@ import heapq
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 from memory.allocation import ALIGNMENT, round_up
 from memory.ancestry import Ancestry
+from memory.frozen import frozen
 
 _MOST_PACKED = 600
 """Packing is tighter than recycling, but takes time with the square of the buffers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Lifetime:
     nbytes: int
     writers: Collection[int]
     readers: Collection[int]
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryPlan:
     offsets: tuple[int, ...]
     nbytes: int

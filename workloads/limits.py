@@ -28,7 +28,7 @@ def _volume(extents: Sequence[int]) -> int:
 
 
 def require_tensor(info: TensorInfo) -> None:
-    if info.ndim > MOST_AXES:
+    if len(info.shape) > MOST_AXES:
         raise LimitError(f"a tensor of {info.ndim} axes is over the limit of {MOST_AXES}")
     if not 0 < info.size <= MOST_ELEMENTS and _volume(info.shape) > MOST_ELEMENTS:
         raise LimitError(f"{info} is over the limit of {MOST_ELEMENTS:,} elements")

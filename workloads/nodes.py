@@ -6,11 +6,11 @@ edited in place; a pass builds new nodes.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, TypeAlias, Union
 
 import numpy as np
@@ -26,6 +26,7 @@ from memory import (
     is_float,
 )
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads import reference
 from workloads.layers import Cast, Elementwise, Layer, Merge, Switch
 from workloads.limits import count_nodes, require_tensor
@@ -33,9 +34,10 @@ from workloads.limits import count_nodes, require_tensor
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 
 next_guid = itertools.count(1).__next__
+_is_constant = operator.attrgetter("is_constant")
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """The node of the user's model that a node stands for. It is the same in every plan."""
 
@@ -46,14 +48,17 @@ class Origin:
 _maker: ContextVar[tuple[Origin | None, str | None]] = ContextVar("maker", default=(None, None))
 
 
-@contextlib.contextmanager
-def standing_for(origin: Origin | None, backend: str | None = None) -> Iterator[None]:
+class standing_for:
     """Gives an origin, and the id of a back end, to the nodes that are made inside."""
-    token = _maker.set((origin, backend))
-    try:
-        yield
-    finally:
-        _maker.reset(token)
+
+    def __init__(self, origin: Origin | None, backend: str | None = None) -> None:
+        self._maker = origin, backend
+
+    def __enter__(self) -> None:
+        self._token = _maker.set(self._maker)
+
+    def __exit__(self, *exception: object) -> None:
+        _maker.reset(self._token)
 
 
 class Guard(NamedTuple):
@@ -188,7 +193,7 @@ class Node:
         self.layer, self.inputs = layer, inputs
         self.outputs = tuple([Tensor(info, self) for info in infos])
         self.guards = _guards(layer, inputs)
-        constant = type(layer) in reference.DEFINITIONS and all(t.is_constant for t in inputs)
+        constant = all(map(_is_constant, inputs)) and type(layer) in reference.DEFINITIONS
         for slot, output in enumerate(self.outputs):
             output.guards = self.guards
             if isinstance(layer, Switch):

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from memory.frozen import frozen
 from workloads.layers import Layer
 from workloads.nodes import Node, Tensor, in_order, standing_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     """Whatever `outputs` reach, short of constants."""
 
@@ -76,7 +77,7 @@ class Site:
 
     def _visit(self, original: Node, rule: "Rule | None") -> None:
         self.original = node = original
-        inputs = tuple([self._replacements.get(tensor, tensor) for tensor in original.inputs])
+        inputs = tuple(map(self._replacements.get, original.inputs, original.inputs))
         if inputs != original.inputs:
             node = original.moved_to(inputs)
         outputs = node.outputs

@@ -1,14 +1,14 @@
 """The layers on the edges between a back end's memory space and the host's, and their workloads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from memory import TensorInfo, WorkingMemory
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect
 from workloads.workload import NativeWorkload, Workload
 
 
-@dataclass(frozen=True)
+@frozen
 class Transfer(Layer):
     inward: bool
     """From the host to the back end."""

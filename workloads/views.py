@@ -20,6 +20,8 @@ def dense(shape: Shape) -> View:
 
 def through(view: View, layers: Sequence[Layer]) -> View | None:
     """`view` after strided layers, or None if one of them would have to move the elements."""
+    if not layers:
+        return view
     # NumPy does the arithmetic, on an array whose elements are never read.
     array = np.lib.stride_tricks.as_strided(_ORIGIN, view.shape, view.strides)
     for layer in layers:

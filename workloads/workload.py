@@ -12,6 +12,7 @@ import numpy as np
 
 from memory import Array, InvalidArgumentError, TensorHandle, TensorInfo, WorkingMemory
 from memory.allocation import address_of, allocate
+from memory.frozen import frozen
 from workloads.errors import ExecutionError
 from workloads.layers import Layer
 from workloads.layers.base import listing
@@ -22,7 +23,7 @@ DebugCallback: TypeAlias = Callable[[int, int, Array], object]
 """Called with a workload's guid, an output's slot, and a copy of that output."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkloadInfo:
     """The tensors of a workload, described."""
 
@@ -40,7 +41,7 @@ class WorkloadInfo:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class QueueDescriptor:
     """A layer and the handles that it reads and writes. Only a valid one can be made."""
 

@@ -3,12 +3,13 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from memory import Array, Quantization, TensorInfo
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from workloads.nodes import Origin, Tensor
 
@@ -30,7 +31,7 @@ class Inline(NamedTuple):
 Built: TypeAlias = Tensor | Bounded | Inline | Sequence[Tensor | Bounded | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation:
     """One operator of the user's model. An empty name stands for an absent input or output.
 
@@ -66,7 +67,7 @@ class Variable(NamedTuple):
         return self.initial.repeat(batch, self.batch_axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class Metadata:
     """What a file says about its own use."""
 
@@ -76,7 +77,7 @@ class Metadata:
     std: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from memory import Array, InvalidArgumentError, PipelineError, TensorInfo
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.graph import ops
 from pipeline.graph.program import Bounded, Inline, Operation, Program
@@ -17,7 +18,7 @@ from workloads.limits import count_nodes, limiting_nodes
 from workloads.nodes import NotConstantError, Origin, Tensor, constant, in_order, standing_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Named:
     """A tensor that the user's model names."""
 

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from memory import Array, TensorInfo
+from memory.frozen import frozen
 from pipeline.graph.program import Program
 from pipeline.graph.specialise import Named, Segment, extent_name
 from pipeline.runtime.assignment import assign_and_fuse
@@ -21,7 +21,7 @@ RUN = "\0run"
 """The further input that tells live taps which run they are in."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     """One tap on one tensor."""
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from memory import Array, TensorInfo
 from memory.ceiling import ceiling, naming_exhaustion
+from memory.frozen import frozen
 from memory.pool import ArenaPool
 from memory.waiting import Admission
 from pipeline.graph.passes import simplify
@@ -43,7 +44,7 @@ _IDLE_ARENA_BUDGET = 256 << 20
 """Plans used less recently than those that fill this give up their arenas."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     factories: Mapping[Backend, WorkloadFactory]
     threads: int

@@ -6,7 +6,6 @@ import ctypes
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from memory import WorkingMemory
 from memory.allocation import address_of
 from memory.dtypes import INT64
+from memory.frozen import frozen
 from pipeline.runtime.tasks import Step
 from workloads.cpu.compiler import linker
 from workloads.cpu.compiler.unit import Unit
@@ -67,7 +67,7 @@ def timed(step: Timed, begin: int, end: int, bases: int, scratch: int) -> int:
     return fault
 
 
-@dataclass(frozen=True)
+@frozen
 class _Wrapper(Unit):
     def exports(self) -> Mapping[str, Callable[..., int]]:
         return {"timed": timed}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memory import TensorHandle
 from memory.ancestry import Ancestry
+from memory.frozen import frozen
 from workloads.workload import NativeCall, Workload
 
 # In nanoseconds, by the workloads' own rough estimates.
@@ -20,7 +21,7 @@ _CHUNKS_PER_SEAT = 4
 _MOST_REPEATED = 0.02
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """One native call of a workload, or with no call the whole of a Python workload."""
 

@@ -3,17 +3,17 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from memory import Shape, TensorInfo
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Expression
 from workloads.layers import Convolution, Layer, Pointwise, Window
 from workloads.layers.movement import View
 
 
-@dataclass(frozen=True)
+@frozen
 class Fused(Layer):
     """An optional `head` layer and an elementwise expression after it, as one kernel.
 
@@ -36,7 +36,7 @@ class Fused(Layer):
         return [self.output]
 
 
-@dataclass(frozen=True)
+@frozen
 class Recode(Pointwise):
     """Bytes in the type that carries them between kernels, or back. Nothing is lost either way.
 
@@ -53,7 +53,7 @@ class WidenedConvolution(Convolution):
     """A convolution whose int16 input is known to carry bytes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LookUp(Pointwise):
     """Maps each byte of input 0 through input 1, a table of 256 bytes."""
 
@@ -61,7 +61,7 @@ class LookUp(Pointwise):
         return [TensorInfo(inputs[0].shape, inputs[1].dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Repeat(Layer):
     """Each element so many times along each axis: a nearest-neighbour enlargement."""
 
@@ -72,7 +72,7 @@ class Repeat(Layer):
         return [TensorInfo(map(operator.mul, x.shape, self.counts), x.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradForward(Layer):
     """An image as [images, rows of tiles, columns of tiles, points, channels and some slack]."""
 
@@ -87,7 +87,7 @@ class WinogradForward(Layer):
         return [TensorInfo((images, *tiles, math.prod(self.window.size), _with_slack(channels)))]
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradProducts(Layer):
     """A matrix product at each point. Inputs: the tiles, and the convolution's weights."""
 
@@ -98,7 +98,7 @@ class WinogradProducts(Layer):
         return [TensorInfo((*tiles.shape[:-1], _with_slack(weights.shape[0])))]
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradBackward(Layer):
     """The convolution's output, from the products and its own inputs."""
 
@@ -124,7 +124,7 @@ class Part(NamedTuple):
     output: TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Composite(Layer):
     parts: tuple[Part, ...]
     output: TensorInfo
@@ -133,7 +133,7 @@ class Composite(Layer):
         return [self.output]
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain(Composite):
     """Layers that run a band of rows at a time, so that the tensors between them stay in cache.
 
@@ -148,7 +148,7 @@ class Chain(Composite):
         return " → ".join(part.layer.kind for part in self.parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Joined(Composite):
     """A concatenation whose parts are computed straight into their places."""
 
@@ -159,7 +159,7 @@ class Joined(Composite):
         return " | ".join(part.layer.kind for part in self.parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Regroup(Layer):
     """Each channel from any channel of any input: splits, joins, shuffles and pads in one pass."""
 

@@ -1,12 +1,12 @@
 """The contract of a layer."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from memory import InvalidArgumentError, TensorInfo
 
 
-class Layer(ABC):
+class Layer:  # no ABC, which would slow down the type tests that passes are full of
     """Frozen parameters that validate themselves and infer their outputs."""
 
     is_always_shared = False
@@ -19,6 +19,7 @@ class Layer(ABC):
     @abstractmethod
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         """The outputs for these inputs. Raises `InvalidArgumentError` where they do not fit."""
+        raise NotImplementedError(f"{self.kind} does not define `infer`")
 
     def output_offset(self, inputs: Sequence[TensorInfo]) -> int | None:
         """Where in input 0 the outputs already lie, in bytes, if the layer need move nothing."""
@@ -35,7 +36,8 @@ def require(condition: object, message: str) -> None:
 
 
 def expect(inputs: Sequence[TensorInfo], count: int) -> Sequence[TensorInfo]:
-    require(len(inputs) == count, f"expected {count} inputs, got {len(inputs)}")
+    if len(inputs) != count:
+        raise InvalidArgumentError(f"expected {count} inputs, got {len(inputs)}")
     return inputs
 
 

@@ -1,15 +1,15 @@
 """Layers that decide which edges of a graph carry a value."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 
 from memory import TensorInfo
 from memory.dtypes import BOOL
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect, listing, require
 from workloads.layers.elementwise import Where
 
 
-@dataclass(frozen=True)
+@frozen
 class Switch(Layer):
     """Passes input 0 to output 0 if the scalar input 1 is false, and to output 1 if it is true.
 
@@ -25,7 +25,7 @@ class Switch(Layer):
         return 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge(Where):
     """Joins the branches of a `Switch`. Inputs: its condition, the true branch, the false one."""
 
@@ -35,7 +35,7 @@ class Merge(Where):
         return super().infer(inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Debug(Layer):
     """Hands copies of its inputs to `deliver`, or without one logs a line about input 0.
 

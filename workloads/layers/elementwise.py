@@ -1,13 +1,13 @@
 """Layers that compute each output element from the inputs' elements at the same place."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from memory import InvalidArgumentError, Shape, TensorInfo, is_float
 from memory.dtypes import BOOL, FLOAT32, DataType
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect, listing, require, require_one_type
 
 
@@ -50,7 +50,7 @@ class Pointwise(Layer):
         return [TensorInfo(broadcast_shape([info.shape for info in inputs]), dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Elementwise(Pointwise):
     """One row of `OPERATORS`."""
 
@@ -72,7 +72,7 @@ class Elementwise(Pointwise):
         return BOOL if compares else dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Where(Pointwise):
     """Inputs: condition, value where it holds, value elsewhere."""
 
@@ -83,7 +83,7 @@ class Where(Pointwise):
         return values[0].dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Pointwise):
     """Floats become integers by truncation, saturating, with NaN as zero. Integers wrap."""
 
@@ -94,7 +94,7 @@ class Cast(Pointwise):
         return self.dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Pointwise):
     """saturate(rint(x / scale) + zero point), in the zero point's type. NaN gives the lowest."""
 
@@ -106,7 +106,7 @@ class Quantize(Pointwise):
         return zero_point.dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(Pointwise):
     """saturate(rint(float32(sum) * multiplier) + zero point): integer sums back to a narrow type.
 
@@ -121,7 +121,7 @@ class Requantize(Pointwise):
         return zero_point.dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Pointwise):
     """(x - zero point) * scale, in the scale's type. Inputs: x, scale, zero point."""
 

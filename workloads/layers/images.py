@@ -1,13 +1,13 @@
 """Reading a camera frame where it lies, at whatever size and in whatever format it has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from memory import Array, TensorInfo
 from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect, listing, require
 
 Number = TypeVar("Number")
@@ -37,7 +37,7 @@ class Spacing(NamedTuple, Generic[Number]):
 ACROSS, DOWN = 0, 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Geometry(Generic[Number]):
     """A `ReadFrame`'s second input, by name."""
 
@@ -77,7 +77,7 @@ GEOMETRY = TensorInfo((38,), "float64")
 FRAME_TYPES = (FLOAT32, UINT8, INT8, INT16)
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadFrame(Layer):
     """Converts a frame's colours to levels of 0 to 255, resizes it, and gives level * gain + bias.
 

@@ -4,10 +4,10 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from memory import InvalidArgumentError, Shape, TensorInfo
+from memory.frozen import frozen
 from memory.tensor_info import dense_strides
 from workloads.layers.base import (
     Layer,
@@ -50,7 +50,7 @@ class Strided(Layer):
         return view.offset * inputs[0].dtype.itemsize if view.is_dense else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy(Strided):
     """The same elements in memory of their own."""
 
@@ -61,7 +61,7 @@ class Copy(Strided):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Strided):
     shape: Shape
 
@@ -71,7 +71,7 @@ class Reshape(Strided):
         return View(self.shape, dense_strides(self.shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Strided):
     """Output axis i is input axis `axes[i]`."""
 
@@ -84,7 +84,7 @@ class Transpose(Strided):
         return View(tuple(shape[a] for a in self.axes), tuple(strides[a] for a in self.axes))
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Strided):
     """The indices to keep on each axis."""
 
@@ -103,7 +103,7 @@ class Slice(Strided):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Strided):
     shape: Shape
 
@@ -114,7 +114,7 @@ class Broadcast(Strided):
         return View(self.shape, broadcast_strides(shape, len(self.shape)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(Layer):
     axis: int
 
@@ -133,7 +133,7 @@ class Concat(Layer):
         return list(itertools.accumulate((info.nbytes for info in inputs[:-1]), initial=0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Layer):
     """Surrounds input 0 with the scalar input 1, by (before, after) elements on each axis."""
 
@@ -151,7 +151,7 @@ class Pad(Layer):
         return [TensorInfo(shape, x.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Layer):
     """`np.take` along an axis. Negative indices count from the end; others outside it fail."""
 

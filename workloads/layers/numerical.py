@@ -1,14 +1,14 @@
 """Rare layers that no others can express."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from memory import TensorInfo, is_float
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect, require
 
 
-@dataclass(frozen=True)
+@frozen
 class Determinant(Layer):
     """Of each square matrix in [..., n, n]."""
 
@@ -19,7 +19,7 @@ class Determinant(Layer):
         return [TensorInfo(x.shape[:-2], x.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fourier(Layer):
     """The discrete Fourier transform of [..., n, 2], whose last axis is (real, imaginary)."""
 
@@ -32,7 +32,7 @@ class Fourier(Layer):
         return [x]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reinterpret(Layer):
     """The same bits, read as another type of the same size."""
 

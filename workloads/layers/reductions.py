@@ -1,15 +1,14 @@
 """Layers that sum, compare or normalise along axes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from memory import TensorInfo, is_float
 from memory.dtypes import INT64
+from memory.frozen import frozen
 from workloads.layers.base import (
     Layer,
     expect,
-    listing,
     require,
     require_axis,
     require_one_type,
@@ -18,7 +17,7 @@ from workloads.layers.base import (
 from workloads.layers.elementwise import broadcast_shape
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Layer):
     """Reduces ascending `axes`, which stay in the shape with extent 1."""
 
@@ -36,7 +35,7 @@ class Reduce(Layer):
         return [TensorInfo((1 if a in self.axes else n for a, n in enumerate(x.shape)), x.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgReduce(Layer):
     """The int64 index of the first largest or smallest element. `axis` stays with extent 1."""
 
@@ -62,12 +61,12 @@ class AlongAxis(Layer):
         return [x]
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(AlongAxis):
     axis: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Standardize(AlongAxis):
     """(x - mean) / sqrt(variance + epsilon): the core of layer, group and instance norm."""
 
@@ -75,7 +74,7 @@ class Standardize(AlongAxis):
     epsilon: float
 
 
-@dataclass(frozen=True)
+@frozen
 class MatMul(Layer):
     """[..., m, k] @ [..., k, n], with leading axes that broadcast."""
 
@@ -83,6 +82,6 @@ class MatMul(Layer):
         a, b = expect(inputs, 2)
         require_one_type(inputs)
         fits = min(a.ndim, b.ndim) >= 2 and a.shape[-1] == b.shape[-2] and a.dtype.kind != "b"
-        require(fits, f"expected [..., m, k] and [..., k, n], got {listing(inputs)}")
+        require(fits, f"expected [..., m, k] and [..., k, n], got {a.shape} and {b.shape}")
         batch = broadcast_shape([a.shape[:-2], b.shape[:-2]])
         return [TensorInfo((*batch, a.shape[-2], b.shape[-1]), a.dtype)]

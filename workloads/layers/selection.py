@@ -1,11 +1,11 @@
 """Layers whose results depend on the order of elements: scattering, ranking and running sums."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from memory import TensorInfo
 from memory.dtypes import FLOAT32, INT64
+from memory.frozen import frozen
 from workloads.layers.base import (
     Layer,
     expect,
@@ -19,7 +19,7 @@ from workloads.layers.base import (
 Combiner: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Scatter(Layer):
     """Inputs: x [rows, width], int64 indices [n], updates [n, width].
 
@@ -42,7 +42,7 @@ class Scatter(Layer):
         return [x]
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Layer):
     """The `k` largest or smallest along the last axis, best first, and their int64 indices.
 
@@ -59,7 +59,7 @@ class TopK(Layer):
         return [values, TensorInfo(values.shape, INT64)]
 
 
-@dataclass(frozen=True)
+@frozen
 class CumulativeSum(Layer):
     axis: int
 
@@ -70,7 +70,7 @@ class CumulativeSum(Layer):
         return [x]
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Layer):
     """Picks up to `limit` boxes for each batch and class, best first and the earlier of equals.
 

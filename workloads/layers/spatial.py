@@ -1,11 +1,12 @@
 """Layers that combine neighbouring pixels. Tensors are [*batch, *spatial, channels]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from memory import InvalidArgumentError, Shape, TensorInfo, is_float
 from memory.dtypes import INT32, INT64
+from memory.frozen import frozen
 from workloads.layers.base import (
     Layer,
     expect,
@@ -18,7 +19,7 @@ from workloads.layers.base import (
 from workloads.limits import require_table, require_tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """How a window slides over any number of spatial axes. With none, it sees one pixel."""
 
@@ -35,15 +36,14 @@ class Window:
                 "a window needs a positive size, stride and dilation, and padding that is not "
                 f"negative, on each axis; got {self}"
             )
-        require_table(*self.reach)
-        require_table(*self.strides)
-        require_table(*self.dilations)
+        for extents in (self.reach, self.strides, self.dilations):
+            require_table(*extents)
 
     @property
     def ndim(self) -> int:
         return len(self.size)
 
-    @property
+    @cached_property
     def reach(self) -> Shape:
         """The extent that the window covers, gaps included."""
         return tuple((n - 1) * gap + 1 for n, gap in zip(self.size, self.dilations, strict=True))
@@ -55,6 +55,7 @@ class Window:
     def spatial(self, shape: Shape) -> Shape:
         return shape[len(shape) - 1 - self.ndim : -1]
 
+    @lru_cache(maxsize=256)  # noqa: B019  (each pass asks again)
     def output_shape(self, shape: Shape, channels: int) -> Shape:
         require(len(shape) > self.ndim, f"expected {self.ndim} spatial axes and channels: {shape}")
         padded = [n + sum(pair) for n, pair in zip(self.spatial(shape), self.padding, strict=True)]
@@ -68,7 +69,7 @@ class Window:
         return (*shape[: -1 - self.ndim], *extents, channels)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Layer):
     """Inputs: x, weights [out, *window, in / groups], bias [out]. With no window: fully connected.
 
@@ -91,19 +92,20 @@ class Convolution(Layer):
             raise InvalidArgumentError(
                 f"expected floats, or integers with an int32 or int64 bias; got {listing(inputs)}"
             )
-        require(x.ndim and weights.ndim, f"expected channels, got {listing(inputs)}")
+        require(x.ndim and weights.ndim, f"expected channels, got {x.shape} and {weights.shape}")
         channels, filters = x.shape[-1], weights.shape[0]
         require(
             channels % self.groups == filters % self.groups == 0,
             f"{self.groups} groups do not divide {channels} channels and {filters} filters",
         )
         wanted = (filters, *self.window.size, channels // self.groups)
-        require(weights.shape == wanted, f"expected weights {wanted} for {x}, got {weights.shape}")
+        if weights.shape != wanted:
+            raise InvalidArgumentError(f"expected weights {wanted} for {x}, got {weights.shape}")
         require(bias.shape == (filters,), f"expected a bias of ({filters},), got {bias.shape}")
         return [TensorInfo(self.window.output_shape(x.shape, filters), bias.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Layer):
     """The maximum or sum under a window, channel by channel. Padding supplies no value."""
 
@@ -119,7 +121,7 @@ class Pool(Layer):
         return [TensorInfo(self.window.output_shape(x.shape, x.shape[-1]), x.dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Resample(Layer):
     """out[i] = Σ weights[i, tap] * x[indices[i, tap]] along an axis. Inputs: x, indices, weights.
 

@@ -1,14 +1,14 @@
 """The layer behind a statistics tap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from memory import TensorInfo
 from memory.dtypes import FLOAT64
+from memory.frozen import frozen
 from workloads.layers.base import Layer, expect
 
 
-@dataclass(frozen=True)
+@frozen
 class Summarize(Layer):
     """Six numbers: the least, the greatest and the sum of the finite elements, and the counts of
     NaNs and of elements at their type's lowest and highest values, which for floats are infinite.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from memory import Array, PipelineError
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.formats.onnx.registry import Operator
 from pipeline.graph.program import Built, Operation, in_dependency_order
@@ -15,7 +16,7 @@ from workloads.layers.base import listing
 from workloads.nodes import Origin, Tensor, constant
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """A node, with the tensor names of the body that it is in."""
 
@@ -77,7 +78,7 @@ class Step:
         return Operation(self.kind, self.origin, inputs + captures, outputs, build, inner_names)
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -104,7 +105,7 @@ class Body:
         return in_dependency_order([step.operation(names, prefix) for step in self.steps], given)
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """Where a node stands in the program: the names of its tensors there."""
 

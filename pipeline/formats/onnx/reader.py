@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.formats.handlers import Handlers
 from pipeline.formats.onnx.bodies import Body, Site, Step
@@ -71,7 +72,7 @@ def read_onnx(
     return Program(inputs, outputs, operations, body.constants, quantization=quantization)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reader:
     """Reads the nodes of one graph or function, and notes those that cannot run."""
 

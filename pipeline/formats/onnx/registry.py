@@ -10,11 +10,11 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.graph.program import Built
 from workloads.errors import UnsupportedError
@@ -28,7 +28,7 @@ NEWEST_OPSET = 29
 """The last opset of `ONNX` whose changes the operators are known to follow."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     """The meaning of an operator from opset `since` until its next entry."""
 

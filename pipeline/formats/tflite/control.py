@@ -1,9 +1,10 @@
 """Operators that run subgraphs. Each is replaced by the operations of the subgraph that runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from memory.frozen import frozen
 from pipeline.graph.program import Inline, Operation
 from workloads.errors import UnsupportedError
 from workloads.layers.base import require
@@ -13,7 +14,7 @@ from workloads.nodes import Origin, Tensor
 MOST_ITERATIONS = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     """A subgraph as a function. The model's variables follow its own inputs and outputs."""
 
@@ -38,7 +39,7 @@ class Body:
         return operations, list(renamed(self.outputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     """The `build` of an operation that runs subgraphs. It has to know that operation's names."""
 

@@ -8,11 +8,11 @@ the schema's defaults, which are zero unless given. A last one named `call` rece
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from memory import TensorInfo
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.formats.tflite.flatbuffer import Table
 from pipeline.formats.tflite.options import READERS
@@ -41,7 +41,7 @@ class Call(NamedTuple):
     intermediates: Sequence[TensorInfo]
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     name: str
     function: Callable[..., Built]

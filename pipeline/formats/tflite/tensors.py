@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from memory import Array, Quantization, Shape, TensorInfo, data_type
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from pipeline.errors import ModelError
 from pipeline.formats.tflite.flatbuffer import Table
 from pipeline.formats.tflite.schema import TENSOR_TYPES, entry, name_of
@@ -25,7 +25,7 @@ _HELD_AS = {
 _OPAQUE = ("string", "variant", "complex128")
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     """One tensor of the file."""
 

@@ -5,7 +5,6 @@ Computing it in floats would not do: a rounding that falls the other way is fed 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from memory import Array
 from memory.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
+from memory.frozen import frozen
 from pipeline.graph.ops.arithmetic import clip, maximum, sqrt
 from pipeline.graph.ops.fixed_point import (
     ONE,
@@ -50,7 +50,7 @@ class Scaled(NamedTuple):
         return np.broadcast_to(np.asarray(self.scale, FLOAT32), 4)
 
 
-@dataclass(frozen=True)
+@frozen
 class QLstmCell(Cell):
     """As `LstmCell`, on int8 inputs and hidden state and an int16 cell."""
 

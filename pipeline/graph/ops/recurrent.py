@@ -1,9 +1,9 @@
 """Recurrent cells, written out step by step so that they run on the ordinary kernels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from memory.frozen import frozen
 from pipeline.graph.ops.arithmetic import clip, sigmoid, tanh
 from pipeline.graph.ops.reductions import linear, standardize
 from pipeline.graph.ops.shaping import moveaxis, split, stack, take
@@ -41,7 +41,7 @@ class Cell:
         return stacked if time_major else moveaxis(stacked, 0, 1), *state
 
 
-@dataclass(frozen=True)
+@frozen
 class LstmCell(Cell):
     """One LSTM step. Anything stacked by gate is in the order input, forget, candidate, output."""
 

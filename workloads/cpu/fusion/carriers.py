@@ -5,9 +5,9 @@ output, and recodings that meet cancel.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from memory.dtypes import INT8, INT16, UINT8, DataType
+from memory.frozen import frozen
 from workloads.cpu.layers import LookUp, Recode, WidenedConvolution
 from workloads.cpu.simd import Target
 from workloads.layers import (
@@ -45,7 +45,7 @@ def _keeps_values(node: Node) -> bool:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Carrier:
     dtype: DataType
     wanted: Collection[Tensor]

@@ -1,12 +1,12 @@
 """Layers on float16 and bfloat16 compute in float32, and round their results once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from memory import Array, TensorInfo, data_type
 from memory.dtypes import FLOAT32, FLOAT64, HALVES, DataType
+from memory.frozen import frozen
 from workloads.layers import Cast, Elementwise, Quantize
 from workloads.layers.numerical import Reinterpret
 from workloads.nodes import Node, Tensor, apply, constant
@@ -15,7 +15,7 @@ from workloads.reference.registry import defines
 _BITS = np.dtype(np.uint16)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convert(Elementwise):
     """From or to the bits of a half. Kernels never see more of one, so every target has them."""
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from workloads.layers import (
 from workloads.nodes import Node, Tensor, apply, constant
 from workloads.rewrite import Site, rebuilt
 
+_Applied: TypeAlias = tuple[Convolution, Tensor, Tensor, Tensor]
+
 _MOST_POOL_TAPS = 16
 _LARGE_IMAGE = 64 << 10
 
@@ -33,7 +36,9 @@ _LARGE_IMAGE = 64 << 10
 def legalise(node: Node, site: Site) -> Tensor | None:
     match node.layer:
         case Convolution() as layer:
-            return _convolution(layer, *node.inputs)
+            layer, *inputs = _convolution(layer, *node.inputs)
+            is_same = layer is node.layer and tuple(inputs) == node.inputs
+            return None if is_same else apply(layer, *inputs)
         case Pool(operator, window) if (
             window.ndim == 2 and math.prod(window.size) > _MOST_POOL_TAPS
         ):
@@ -80,7 +85,7 @@ def _only(window: Window, axis: int) -> Window:
     return Window(size, strides, dilations, padding)
 
 
-def _convolution(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+def _convolution(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -> _Applied:
     filters, depth = weights.shape[0], weights.shape[-1]
     if depth == 1 and 1 < layer.groups < filters:
         # A channel multiplier: repeat the channels, and it is plain depthwise.
@@ -92,7 +97,7 @@ def _convolution(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -
             replace(layer, groups=filters),
         )
     if is_float(x.dtype):
-        return apply(layer, x, weights, bias)
+        return layer, x, weights, bias
 
     values, per_channel = weights.value, is_depthwise(layer, weights.shape)
     low, high = int(values.min()), int(values.max())
@@ -106,12 +111,12 @@ def _convolution(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor) -
     group = bias.dtype.itemsize // dtype.itemsize
     if depth < group and not per_channel:
         if layer.groups > 1:
-            return apply(layer, x.astype(bias.dtype), weights, bias)
+            return layer, x.astype(bias.dtype), weights, bias
         return _shallow(layer, x.astype(dtype), weights, bias, group)
-    return apply(layer, x.astype(dtype), weights, bias)
+    return layer, x.astype(dtype), weights, bias
 
 
-def _shallow(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor, group: int) -> Tensor:
+def _shallow(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor, group: int) -> _Applied:
     """Too few channels to fill a dot product's lane: let it run on into the next pixels."""
     window, depth = layer.window, weights.shape[-1]
     untouched = ((0, 0),) * x.ndim
@@ -123,7 +128,7 @@ def _shallow(layer: Convolution, x: Tensor, weights: Tensor, bias: Tensor, group
         sides = Pad((*untouched[2:], window.padding[-1], (0, 0)))
         x = apply(sides, x, constant(layer.zero_point, x.dtype))
         layer = replace(layer, window=replace(window, padding=(*window.padding[:-1], (0, 0))))
-    return apply(layer, x, weights, bias)
+    return layer, x, weights, bias
 
 
 def own_conversions(node: Node, site: Site) -> Tensor | None:

@@ -1,8 +1,8 @@
 """Kernels in which each step builds on the ones before: running sums and scattering."""
 
 import operator
-from dataclasses import dataclass
 
+from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.kernels.operators import maximum, minimum
 from workloads.cpu.simd import Block, Pointer, Vector, native, splat, unrolled
@@ -17,7 +17,7 @@ class RunningSumArguments(Block):
     out: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningSum(Kernel):
     """Along the middle axis of [outer, length, inner]. A unit of work is one outer slice."""
 
@@ -66,7 +66,7 @@ class ScatterArguments(Block):
     out: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterRows(Kernel):
     """Updates may meet in a row, and their order counts, so all the work is one unit."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from memory.dtypes import UINT8
+from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, native, unrolled, vector_lanes
 from workloads.cpu.simd.structs import Struct, as_integer, from_word, struct
@@ -38,7 +37,7 @@ class BandArguments(Block):
     """The offset of the scratch memory that the kernels themselves ask for."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Bands(Kernel):
     """A unit of work is one band.
 

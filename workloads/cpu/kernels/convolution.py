@@ -1,12 +1,13 @@
 """The one tile kernel behind convolution and matrix products, in floats and integers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from memory.allocation import ALIGNMENT as CACHE_LINE
 from memory.dtypes import INT8, INT16, INT32, DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import (
     Cell,
     Expression,
@@ -54,7 +55,7 @@ class ConvolutionArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class TileKernel(Kernel):
     """Keeps `rows` pixels × `vectors` of channels in registers. Work is bands × pixels."""
 

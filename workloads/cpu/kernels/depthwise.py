@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from memory import Shape
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish, unravel
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.kernels.operators import maximum
@@ -60,7 +60,7 @@ class DepthwiseArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class Depthwise(Kernel):
     """Computes `rows` × `columns` pixels of a register's worth of channels at a time.
 

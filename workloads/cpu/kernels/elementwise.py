@@ -1,7 +1,6 @@
 """An expression over strided operands. With no steps it is the strided copy."""
 
-from dataclasses import dataclass
-
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish, unravel
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, native, unrolled
@@ -14,7 +13,7 @@ class MapArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class Map(Kernel):
     """For rows of at least `vectors` × `lanes` elements. A unit of work is one element."""
 

@@ -1,10 +1,10 @@
 """The end of every kernel: apply an elementwise expression to vectors in registers, and store."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.operators import implementation, is_scalar
 from workloads.cpu.simd import Block, Pointer, Vector, join, unrolled, vector_lanes
 from workloads.cpu.simd.integers import saturate
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     dtype: DataType
 
 
-@dataclass(frozen=True)
+@frozen
 class Expression:
     """Its value is its last step's, or with no steps its only input."""
 

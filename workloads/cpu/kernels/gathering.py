@@ -3,9 +3,8 @@
 A row's last vectors overlap their neighbours, so `inner` must fill them.
 """
 
-from dataclasses import dataclass
-
 from memory.dtypes import INT64
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Cell, Expression, Results, finish
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, unrolled
@@ -21,7 +20,7 @@ class GatherArguments(Block):
     out: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherRows(Kernel):
     """A unit of work is one index of one outer slice."""
 
@@ -54,7 +53,7 @@ class GatherRows(Kernel):
         return select(given < 0, given.astype(INT64) + args.extent, given.astype(INT64))
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherElements(Kernel):
     """For an `inner` of 1, a vector of indices at a time. A unit of work is one of those."""
 
@@ -94,7 +93,7 @@ class ResampleArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class ResampleRows(Kernel):
     """A unit of work is one output index of one outer slice."""
 

@@ -1,7 +1,6 @@
 """What all kernels share: their signature, and a call of one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,7 @@ from llvmlite import ir
 
 from memory import Array
 from memory.allocation import address_of
+from memory.frozen import frozen
 from workloads.cpu.compiler import linker
 from workloads.cpu.compiler.unit import Unit
 from workloads.cpu.simd import Block, Pointer, Target, native, unrolled
@@ -30,7 +30,7 @@ class Kernel:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """A kernel with its arguments. The other fields are as in `NativeCall`."""
 
@@ -62,7 +62,7 @@ class Call:
         return linker.entry_points(self.unit, target)["run"], address_of(self.block)
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelUnit(Unit):
     kernel: Kernel
     layout: Layout

@@ -3,10 +3,10 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from memory.dtypes import FLOAT32, FLOAT64, INT64, DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import (
     Cell,
     Expression,
@@ -47,7 +47,7 @@ class LineArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class Lines(Kernel):
     """Vectors lie along a line where that is contiguous, and otherwise across as many lines.
 
@@ -114,7 +114,7 @@ class Lines(Kernel):
         return partial.fold(combine) if self.along else partial
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction(Lines):
     operator: Literal["sum", "prod", "max", "min"]
 
@@ -155,7 +155,7 @@ class Reduction(Lines):
         return self.across(total, self.combine).astype(self.dtype)
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgReduction(Lines):
     operator: Literal["max", "min"]
     index: DataType
@@ -190,7 +190,7 @@ class ArgReduction(Lines):
         return self.across(first, Vector.at_most).astype(INT64)
 
 
-@dataclass(frozen=True)
+@frozen
 class SoftmaxLines(Lines):
     @property
     def label(self) -> str:
@@ -228,7 +228,7 @@ class SoftmaxLines(Lines):
         return self.across(partial, Vector.__add__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Standardization(Lines):
     @property
     def label(self) -> str:

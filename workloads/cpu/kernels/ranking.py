@@ -4,8 +4,7 @@ The outputs hold a heap with the worst of the best at its root. Few elements bea
 most of a line is passed over a vector at a time.
 """
 
-from dataclasses import dataclass
-
+from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, native, unrolled
 from workloads.cpu.simd.values import lowest_bit
@@ -19,7 +18,7 @@ class RankingArguments(Block):
     indices: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranking(Kernel):
     """A unit of work is one line."""
 

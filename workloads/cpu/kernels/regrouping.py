@@ -1,7 +1,6 @@
 """Builds each pixel's channels from other pixels', by a pattern that is compiled in."""
 
-from dataclasses import dataclass
-
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Operand, locate
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, native, splat, unrolled
@@ -13,7 +12,7 @@ class RegroupingArguments(Block):
     out: Operand
 
 
-@dataclass(frozen=True)
+@frozen
 class Regrouping(Kernel):
     """A unit of work is one pixel."""
 

@@ -1,8 +1,7 @@
 """A tensor's statistics, in one pass."""
 
-from dataclasses import dataclass
-
 from memory.dtypes import FLOAT64, INT32, DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, native, select, splat, unrolled
 from workloads.cpu.simd.values import first_lanes
@@ -18,7 +17,7 @@ class SummaryArguments(Block):
     out: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary(Kernel):
     """The whole tensor is one unit of work."""
 

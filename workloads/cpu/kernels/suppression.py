@@ -5,9 +5,9 @@ get a turn cost next to nothing. The best score left is found through the highes
 """
 
 import math
-from dataclasses import dataclass
 
 from memory.dtypes import FLOAT32
+from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, fma, native, select, splat, unrolled
 from workloads.cpu.simd.transcendental import exp
@@ -34,7 +34,7 @@ class SuppressionArguments(Block):
     counts: Pointer
 
 
-@dataclass(frozen=True)
+@frozen
 class Suppression(Kernel):
     """A unit of work is one class of one image."""
 

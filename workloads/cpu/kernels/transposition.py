@@ -1,7 +1,6 @@
 """A copy whose source is contiguous along another axis than its destination."""
 
-from dataclasses import dataclass
-
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Operand, locate, unravel
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, join, native, unrolled
@@ -17,7 +16,7 @@ class TranspositionArguments(Block):
     out: Operand
 
 
-@dataclass(frozen=True)
+@frozen
 class Transposition(Kernel):
     """Turns tiles over in registers. A unit of work is a strip of tiles across all columns."""
 

@@ -6,14 +6,13 @@ as polynomials at the points 0, ±a, ±b… and infinity, multiplied there, and 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots, polyval
 
 from memory import Array
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import (
     Cell,
     Expression,
@@ -36,7 +35,7 @@ POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 def filter_transform(outputs: int) -> Array:
     """[outputs + 2, 3]"""
     points = [0.0, *(sign * a for a in POINTS[outputs] for sign in (1, -1))]
-    weights = [polyval(p, polyfromroots([q for q in points if q != p])) for p in points]
+    weights = [math.prod(p - q for q in points if q != p) for p in points]
     return np.vstack([np.vander(points, 3, increasing=True) / np.c_[weights], [0, 0, 1]])
 
 
@@ -44,7 +43,7 @@ def _evaluated(d: Sequence[Vector]) -> list[Vector]:
     squares = [a * a for a in POINTS[len(d) - 2]]
 
     def vanishing(roots: Sequence[float], terms: Sequence[Vector]) -> Vector:
-        return _weighted(polyfromroots(roots).tolist(), terms)
+        return _weighted(np.atleast_1d(np.poly(roots))[::-1].tolist(), terms)
 
     values = [vanishing(squares, d[0::2])]
     for square in squares:
@@ -108,7 +107,7 @@ class BackwardArguments(Block):
     results: Results
 
 
-@dataclass(frozen=True)
+@frozen
 class _Tiles(Kernel):
     """A unit of work is a row of tiles.
 
@@ -177,7 +176,7 @@ class Forward(_Tiles):
                 self.point(args.grid, points, y, x).store(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Backward(_Tiles):
     epilogue: Expression
 

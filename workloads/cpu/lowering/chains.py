@@ -3,12 +3,13 @@
 import ctypes
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
 from memory import Address, Array, TensorHandle, TensorInfo
 from memory.allocation import ALIGNMENT, address_of, round_up
+from memory.frozen import frozen
 from workloads.cpu.kernels.bands import BandArguments, Bands, Link
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.layers import Chain
@@ -19,8 +20,9 @@ from workloads.cpu.rows import Reach, reach, row_count
 from workloads.cpu.simd import Target
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class _ChainCall(Call):
+    _: KW_ONLY
     inner: Sequence[Call]
     links: Sequence[Link]
     tables: Sequence[Array]

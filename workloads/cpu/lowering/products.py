@@ -1,11 +1,12 @@
 """Any sum of products as a call of the tile kernel: its tile, weights and order of work."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from memory import Array, Shape, TensorHandle
 from memory.allocation import ALIGNMENT
 from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.convolution import ConvolutionArguments, TileKernel
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.kernel import Call
@@ -25,7 +26,7 @@ _FEW_PIXELS = 32
 """With so few, fetching the weights takes longer than widening them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Product:
     """A layer as the kernel's loops see it. Strides run over `lines`, pixels and channels."""
 

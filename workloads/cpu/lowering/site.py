@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from memory import Array, Shape, TensorHandle
 from memory.constants import ConstantStore
 from memory.dtypes import DataType
+from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Expression, Operand, Results
 from workloads.cpu.kernels.operators import nanoseconds
 from workloads.cpu.simd import Fixed, Target
@@ -18,7 +19,7 @@ from workloads.layers.movement import View
 from workloads.views import dense
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """A tensor as a kernel reads or writes it: through a view, and as some type."""
 
@@ -75,13 +76,13 @@ def stride_arguments(strides: Sequence[int], fixed: int = 1) -> tuple[Any, ...]:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     target: Target
     constants: ConstantStore
-    epilogue: Expression = Expression()  # noqa: RUF009
+    epilogue: Expression = Expression()
     operands: Sequence[Port] = ()
     """The epilogue's."""
     band: int | None = None

@@ -47,12 +47,17 @@ def choose_tile(problem: Problem, target: Target) -> Tile:
             for vectors in [-(-problem.filters * fold // problem.lanes)]
             for wide in range(1, min(vectors, 8) + 1)
             if wide == vectors or wide % fold == 0
-            for rows in range(1, min(problem.width, problem.most_rows) + 1)
-            if rows * wide + (wide * (1 + problem.is_crossed) if rows > 1 else 1) + problem.spare
-            <= target.registers
+            for rows in _rows(problem, wide, target.registers - problem.spare)
         ),
         key=lambda tile: tile.cycles,
     )
+
+
+def _rows(problem: Problem, wide: int, registers: int) -> range:
+    """Those worth trying. Several rows share their weights, which then take registers too."""
+    fitting = max(registers // wide - 1 - problem.is_crossed, wide < registers)
+    most = min(problem.width, problem.most_rows, fitting)
+    return range(most // 2 + 1, most + 1)
 
 
 def _cycles(problem: Problem, rows: int, wide: int, fold: int) -> float:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from memory import TensorHandle
 from memory.dtypes import INT64, DataType
+from memory.frozen import frozen
 from workloads.cpu.simd.emitter import ADDRESS, Code, Symbol, emit, llvm_type
 from workloads.cpu.simd.pointers import Pointer
 from workloads.cpu.simd.values import Vector
 
 
-@dataclass(frozen=True)
+@frozen
 class Fixed:
     """An integer argument to compile into the kernel. Each value costs a kernel of its own."""
 

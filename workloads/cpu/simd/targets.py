@@ -5,14 +5,14 @@ import functools
 import os
 import platform
 import sys
-from dataclasses import dataclass
 from typing import Literal
 
 from memory import InvalidArgumentError
 from memory.dtypes import DataType
+from memory.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     name: str
     machine: Literal["x86_64", "aarch64", "other"]

@@ -3,10 +3,11 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from memory.frozen import frozen
 from pipeline.formats.onnx.bodies import Body, Site, passed_on
 from pipeline.formats.onnx.operators.common import Ints, Strings, scalar
 from pipeline.formats.onnx.registry import operator
@@ -25,7 +26,7 @@ def if_(condition: Tensor, *, then_branch: Body, else_branch: Body, site: Site) 
     return Inline(site.call(then_branch if scalar(condition) else else_branch, (), site.outputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unrolling:
     """A loop's iterations so far, as the names of the tensors that they left."""
 

@@ -1,13 +1,13 @@
 """The inputs of TFLite's LSTM operators, and the cells that they make."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from memory import TensorInfo
 from memory.dtypes import INT8, INT16
+from memory.frozen import frozen
 from pipeline.formats.tflite.options import Activation
 from pipeline.formats.tflite.registry import Call
 from pipeline.graph import ops
@@ -19,7 +19,7 @@ from workloads.nodes import Tensor
 Part = TypeVar("Part", bound=Tensor | TensorInfo)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gates(Generic[Part]):
     """Tensors, or their declarations, for the input, forget, candidate and output gates in turn."""
 

@@ -1,8 +1,8 @@
 """Recurrent operators, unrolled over time. Each returns its new state after its outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from memory.frozen import frozen
 from pipeline.formats.tflite.operators.lstm import Gates, float_cell, integer_cell
 from pipeline.formats.tflite.options import Activation
 from pipeline.formats.tflite.quantised import real, stored
@@ -54,7 +54,7 @@ def _beside(weights: Tensor, auxiliary: Tensor | None) -> Tensor:
     return ops.concat([weights, auxiliary], 1) if auxiliary and auxiliary.size else weights
 
 
-@dataclass(frozen=True)
+@frozen
 class _RnnCell(Cell):
     weights: Tensor
     recurrent_weights: Tensor
