@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 Class = TypeVar("Class", bound=type)
@@ -18,19 +19,19 @@ def frozen(cls: Class) -> Class:
     fields = dataclasses.fields(dataclasses.dataclass(cls, init=False, repr=False, eq=False))
     names = [field.name for field in fields]
     expected = set(names)
-    defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-    factories = {f.name: f.default_factory for f in fields if callable(f.default_factory)}
+    optional = {field.name: make for field in fields if (make := _default_maker(field))}
     values_of = operator.attrgetter("__class__", *names)
     validate = getattr(cls, "__post_init__", None)
 
     def __init__(self: Any, *values: object, **named: object) -> None:
         state = self.__dict__
-        state.update(zip(names, values, strict=False), **named)
-        is_each_once = len(state) == len(values) + len(named)
-        if len(state) < len(names):
-            state.update(defaults | {name: make() for name, make in factories.items()} | state)
-        if not is_each_once or state.keys() != expected:
-            raise TypeError(f"{cls.__name__} takes {names}")
+        state.update(zip(names, values), **named)  # noqa: B905
+        if named or len(values) != len(names):
+            is_each_once = len(state) == len(values) + len(named)
+            for name in optional.keys() - state.keys():
+                state[name] = optional[name]()
+            if not is_each_once or state.keys() != expected:
+                raise TypeError(f"{cls.__name__} takes {names}")
         if validate:
             self.__post_init__()
 
@@ -51,3 +52,9 @@ def frozen(cls: Class) -> Class:
         if method.__name__ not in vars(cls):
             setattr(cls, method.__name__, method)
     return cls
+
+
+def _default_maker(field: dataclasses.Field[Any]) -> Callable[[], object] | None:
+    if field.default is not dataclasses.MISSING:
+        return lambda: field.default
+    return None if field.default_factory is dataclasses.MISSING else field.default_factory

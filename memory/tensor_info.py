@@ -1,5 +1,6 @@
 """What a tensor is, apart from where it lives."""
 
+import functools
 import itertools
 import math
 import operator
@@ -97,6 +98,7 @@ class TensorInfo:
         return f"{self.dtype}[{extents}]{suffix}"
 
 
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     """Row-major strides, in elements."""
     return tuple(itertools.accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]

@@ -1,6 +1,6 @@
 """The one driver behind every pass. A rule proposes a replacement for a node, or declines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -55,7 +55,7 @@ class Site:
 
     def __init__(self, network: Network, backend: str | None) -> None:
         self._network, self._backend = network, backend
-        self._reader_counts: dict[Tensor, int] = {}
+        self._inherited_readers: Counter[Tensor] = Counter()
         self._replacements: dict[Tensor, Tensor] = {}
         self.original: Node
         """The node as it was before the pass, as `Network.readers` knows it."""
@@ -69,7 +69,9 @@ class Site:
 
     def sole_producer(self, tensor: Tensor, *kinds: type) -> Node | None:
         """As `producer`, if nothing else reads `tensor`: a node that can be absorbed."""
-        return self.producer(tensor, *kinds) if self._reader_counts.get(tensor, 1) == 1 else None
+        node = self.producer(tensor, *kinds)
+        readers = len(self._network.readers.get(tensor, ()))
+        return node if node and readers + self._inherited_readers[tensor] <= 1 else None
 
     def current(self, original: Tensor) -> Tensor:
         """What a tensor from before the pass has become."""
@@ -88,11 +90,11 @@ class Site:
                     fits = all(a.info == b.info for a, b in zip(made, outputs, strict=True))
                     assert fits, f"{rule} made {made} of {outputs}"
                     outputs = made
-        for old, new in zip(original.outputs, outputs, strict=True):
-            self._replacements[old] = new
-            if rule:
-                readers = len(self._network.readers[old])
-                self._reader_counts[new] = self._reader_counts.get(new, 0) + readers
+        if outputs != original.outputs:
+            for old, new in zip(original.outputs, outputs, strict=True):
+                self._replacements[old] = new
+                if new is not old:
+                    self._inherited_readers[new] += len(self._network.readers.get(old, ()))
 
 
 Rule: TypeAlias = Callable[[Node, Site], Tensor | Sequence[Tensor] | None]
@@ -105,10 +107,11 @@ def rewrite(
     site = Site(network, backend)
     for node in order or network.nodes:
         site._visit(node, rule)
-    if all(old is new for old, new in site._replacements.items()):
+    if not site._replacements:
         return network
+    visited = set(network.nodes)
     for node in in_order(
-        network.taps.values(), lambda t: network.is_leaf(t) or t in site._replacements
+        network.taps.values(), lambda t: network.is_leaf(t) or t.producer in visited
     ):
         site._visit(node, None)
     return replace(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from memory import InvalidArgumentError, TensorInfo, data_type
+from memory.collector import collecting_rarely
 from memory.dtypes import HALVES
 from memory.tensor_info import FREE
 from memory.waiting import Admission
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pipeline.stream.image_input import ImageInput
 
 
+@collecting_rarely()
 def load(
     source: Source,
     *,

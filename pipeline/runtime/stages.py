@@ -15,6 +15,7 @@ import numpy as np
 
 from memory import Array, TensorInfo
 from memory.ceiling import ceiling, naming_exhaustion
+from memory.collector import collecting_rarely
 from memory.frozen import frozen
 from memory.pool import ArenaPool
 from memory.waiting import Admission
@@ -181,6 +182,7 @@ class Stages:
         except KeyError:
             return None
 
+    @collecting_rarely()
     @naming_exhaustion("plan the model")
     @np.errstate(all="ignore")  # a file's odd numbers give odd results, and no warnings
     def prepare(

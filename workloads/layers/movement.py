@@ -78,10 +78,10 @@ class Transpose(Strided):
     axes: tuple[int, ...]
 
     def view(self, shape: Shape) -> View:
-        fits = sorted(self.axes) == list(range(len(shape)))
-        require(fits, f"{self.axes} is not an order of the axes of {shape}")
+        if sorted(self.axes) != list(range(len(shape))):
+            raise InvalidArgumentError(f"{self.axes} is not an order of the axes of {shape}")
         strides = dense_strides(shape)
-        return View(tuple(shape[a] for a in self.axes), tuple(strides[a] for a in self.axes))
+        return View(tuple([shape[a] for a in self.axes]), tuple([strides[a] for a in self.axes]))
 
 
 @frozen

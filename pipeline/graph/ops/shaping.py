@@ -16,7 +16,8 @@ from workloads.nodes import Operand, Tensor, alike, apply, as_tensor
 
 def axis_index(axis: int, ndim: int) -> int:
     """`axis` counted from the front."""
-    require(-ndim <= axis < ndim, f"axis {axis} is out of range for {ndim} dimensions")
+    if not -ndim <= axis < ndim:
+        raise InvalidArgumentError(f"axis {axis} is out of range for {ndim} dimensions")
     return int(axis) % ndim
 
 

@@ -37,12 +37,13 @@ def cache_key(unit: Unit, target: Target) -> str:
 
 
 @functools.cache
-def _toolchain() -> tuple[object, ...]:
+def _toolchain() -> str:
     numba = importlib.util.find_spec("numba")
     assert numba and numba.origin
     numba_version = hashlib.sha256(Path(numba.origin).with_name("_version.py").read_bytes())
     python = sys.implementation.cache_tag, sys.abiflags
-    return python, llvmlite.__version__, numba_version.digest(), *map(_source_digest, SHARED)
+    parts = python, llvmlite.__version__, numba_version.digest(), *map(_source_digest, SHARED)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @functools.cache

@@ -11,7 +11,8 @@ from workloads.layers import Window
 
 def planar(window: Window) -> Window:
     """A window of up to two axes as one of two."""
-    missing = 2 - window.ndim
+    if not (missing := 2 - window.ndim):
+        return window
     ones = (1,) * missing
     padding = ((0, 0),) * missing + window.padding
     return Window(ones + window.size, ones + window.strides, ones + window.dilations, padding)

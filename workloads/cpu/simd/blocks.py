@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,13 +50,25 @@ class Block:
             raise TypeError(f"{type(self).__name__} takes {list(type(self).__annotations__)}")
         self.fields = fields
 
+    @cached_property
+    def _laid_out(self) -> tuple[Layout, list[Any]]:
+        stored: list[Any] = []
+        return _layout(self, stored), stored
+
     def layout(self) -> Layout:
         """All that compiled code depends on: each field's type and place, and the fixed values."""
-        return _layout(self, [0])
+        return self._laid_out[0]
 
     def words(self) -> list[int]:
         """The block's bytes. Its tensors must have been placed."""
-        return list(_words(self))
+        words = self._laid_out[1].copy()
+        for index, value in enumerate(self._laid_out[1]):
+            if isinstance(value, Place):
+                base, offset = value.handle.address
+                words[index : index + 2] = base, offset + value.offset
+            elif isinstance(value, np.generic):
+                words[index] = int.from_bytes(value.tobytes(), "little", signed=True)
+        return words
 
 
 class Layout(NamedTuple):
@@ -70,32 +83,20 @@ class Slot(NamedTuple):
     is_pointer: bool
 
 
-def _layout(value: Any, cursor: list[int]) -> Any:
+def _layout(value: Any, words: list[Any]) -> Any:
+    """Adds to `words` what the value stores. A pointer takes two."""
     if isinstance(value, Fixed):
         return int(value.value)
-    if isinstance(value, Block):
-        return Layout(tuple(value.fields), _layout(tuple(value.fields.values()), cursor).fields)
     if type(value) is tuple:
-        return Layout(None, tuple(_layout(each, cursor) for each in value))
-    is_pointer = isinstance(value, TensorHandle | Place)
-    dtype = getattr(value.info if isinstance(value, TensorHandle) else value, "dtype", INT64)
-    cursor[0] += 1 + is_pointer
-    return Slot(cursor[0] - 1 - is_pointer, dtype.str, is_pointer)
-
-
-def _words(value: Any) -> Iterator[int]:
-    if isinstance(value, Block) or type(value) is tuple:
-        for each in value.fields.values() if isinstance(value, Block) else value:
-            yield from _words(each)
-    elif isinstance(value, TensorHandle):
-        yield from value.address
-    elif isinstance(value, Place):
-        base, offset = value.handle.address
-        yield from (base, offset + value.offset)
-    elif isinstance(value, np.generic):
-        yield int.from_bytes(value.tobytes(), "little", signed=True)
-    elif not isinstance(value, Fixed):
-        yield value
+        return Layout(None, tuple([_layout(each, words) for each in value]))
+    if isinstance(value, Block):
+        fields = value.fields
+        return Layout(tuple(fields), tuple([_layout(each, words) for each in fields.values()]))
+    if isinstance(value, TensorHandle):
+        value = Place(value, 0, value.info.dtype)
+    slot = Slot(len(words), getattr(value, "dtype", INT64).str, isinstance(value, Place))
+    words += [value, 0] if slot.is_pointer else [value]
+    return slot
 
 
 class BlockView(Symbol):
