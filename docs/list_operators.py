@@ -36,7 +36,7 @@ def _tflite_sections() -> list[str]:
 
 def _onnx_sections() -> list[str]:
     direct, contributed = (
-        {name for domain, name in onnx.OPERATORS if domain == wanted}
+        {name for domain, name in onnx.all_operators() if domain == wanted}
         for wanted in (ONNX, MICROSOFT)
     )
     # Up to the opset that we know, so that a newer `onnx` package leaves the page as it is.

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
-from memory import InvalidArgumentError
+import numpy as np
+
+from memory import Array, InvalidArgumentError
 from memory.ceiling import naming_exhaustion
 from pipeline.errors import ModelError
 from pipeline.formats.handlers import Handlers
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 class File(NamedTuple):
     """A model file as it was read. Its weights are views of `data`, so keeping that is free."""
 
-    data: bytes
+    data: Array
     path: Path | None = None
     absolute: Path | None = None
     """By which its external data is found, whatever the working folder is by then."""
@@ -40,14 +42,20 @@ def snapshot(source: Source) -> Source:
     if isinstance(source, Graph):
         return source.program()
     if isinstance(source, bytes | bytearray | memoryview):
-        return File(bytes(source))
+        return File(_copied(source))
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         try:
-            return File(path.read_bytes(), path, path.absolute())
+            # NumPy asks for huge pages, which makes that twice as quick. It cannot read a pipe.
+            data = np.fromfile(path, np.uint8) if path.is_file() else _copied(path.read_bytes())
+            return File(data, path, path.absolute())
         except OSError as error:
             raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
     return source
+
+
+def _copied(data: bytes | bytearray | memoryview) -> Array:
+    return np.frombuffer(bytes(data), np.uint8)
 
 
 @limiting_nodes()
@@ -62,7 +70,7 @@ def read(source: Source, handlers: Handlers | None = None) -> Program:
         return source
     if isinstance(source, File):
         try:
-            return _read_bytes(source.data, source.absolute, handlers)
+            return _read_bytes(source.data.data.toreadonly(), source.absolute, handlers)
         except ModelError as error:
             if not source.path:
                 raise
@@ -76,12 +84,12 @@ def read(source: Source, handlers: Handlers | None = None) -> Program:
     return read_onnx(cast("ModelProto", source), None, handlers)
 
 
-def _read_bytes(data: bytes, file: Path | None, handlers: Handlers) -> Program:
-    if data[4:8] == b"TFL3":
+def _read_bytes(data: memoryview, file: Path | None, handlers: Handlers) -> Program:
+    if bytes(data[4:8]) == b"TFL3":
         from pipeline.formats.tflite import read_tflite
 
         return read_tflite(data, handlers)
-    if instead := what_instead(data[:256]):
+    if instead := what_instead(bytes(data[:256])):
         raise ModelError(f"expected a TFLite or ONNX model, but the file {instead}")
     from pipeline.formats.onnx import read_onnx
 

@@ -1,7 +1,6 @@
-"""Reads ONNX models. `operators` has one short function for each operator, by family."""
+"""Reads ONNX models."""
 
-from pipeline.formats.onnx import operators
+from pipeline.formats.onnx.operators import all_operators
 from pipeline.formats.onnx.reader import read_onnx
-from pipeline.formats.onnx.registry import OPERATORS
 
-__all__ = ["OPERATORS", "operators", "read_onnx"]
+__all__ = ["all_operators", "read_onnx"]

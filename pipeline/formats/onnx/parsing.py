@@ -17,12 +17,12 @@ _FIXED_SIZES = {1: 8, 5: 4}
 _IR_VERSION_KEY = b"\x08"
 
 
-def parse(data: bytes) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]]:
+def parse(data: memoryview) -> tuple[ModelProto, list[tuple[TensorProto, memoryview]]]:
     """The model without its large initializers; and those, each apart from its raw data."""
     try:
-        if data.startswith(_IR_VERSION_KEY):
-            _require_whole(memoryview(data))
-        rest, graphs = _take_large(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
+        if data[:1] == _IR_VERSION_KEY:
+            _require_whole(data)
+        rest, graphs = _take_large(data, ModelProto.GRAPH_FIELD_NUMBER)
         model, weights = ModelProto.FromString(rest), []
         for graph in graphs:
             rest, tensors = _take_large(graph, GraphProto.INITIALIZER_FIELD_NUMBER)

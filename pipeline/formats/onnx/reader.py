@@ -21,9 +21,10 @@ from pipeline.formats.onnx.messages import (
     NodeProto,
     TensorProto,
 )
+from pipeline.formats.onnx.operators import find_operator
 from pipeline.formats.onnx.parsing import parse
 from pipeline.formats.onnx.quantization import quantized_tensors
-from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, Operator, find_operator
+from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, Operator
 from pipeline.formats.onnx.schemas import (
     Schema,
     definition,
@@ -41,10 +42,10 @@ _NODES_LISTED = 3
 
 
 def read_onnx(
-    source: bytes | ModelProto, file: Path | None = None, handlers: Handlers | None = None
+    source: memoryview | ModelProto, file: Path | None = None, handlers: Handlers | None = None
 ) -> Program:
     """The program of an ONNX model, read from `file` if it has external data."""
-    model, weights = parse(source) if isinstance(source, bytes) else (source, [])
+    model, weights = parse(source) if isinstance(source, memoryview) else (source, [])
     if not model.graph.output:
         raise ModelError(
             "expected a TFLite model, or an ONNX one whose graph has outputs: it may be cut short"

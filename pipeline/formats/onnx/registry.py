@@ -101,11 +101,6 @@ def with_attributes_of(other: Callable[..., object]) -> Callable[[Function], Fun
     return declare
 
 
-def find_operator(domain: str, name: str, opset: int) -> Operator | None:
-    versions = OPERATORS.get((domain, name), {})
-    return versions.get(max((since for since in versions if since <= opset), default=0))
-
-
 def _fits(value: object, annotation: Any) -> bool:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:

@@ -36,9 +36,9 @@ class Subgraph(NamedTuple):
 
 
 class File:
-    def __init__(self, data: bytes) -> None:
-        if data[4:8] != b"TFL3":
-            raise ModelError(f"expected a TFLite file, marked b'TFL3', but found {data[4:8]!r}")
+    def __init__(self, data: memoryview) -> None:
+        if (mark := bytes(data[4:8])) != b"TFL3":
+            raise ModelError(f"expected a TFLite file, marked b'TFL3', but found {mark!r}")
         self.model = Table.root(data)
         self.buffers = self.model.tables(4)
         self._names: dict[str, int] = {}

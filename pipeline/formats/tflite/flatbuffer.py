@@ -38,7 +38,7 @@ class Table:
 
     __slots__ = ("_allowance", "_fields", "_position", "data")
 
-    def __init__(self, data: bytes, position: int | None, allowance: _Allowance) -> None:
+    def __init__(self, data: memoryview, position: int | None, allowance: _Allowance) -> None:
         self.data, self._allowance = data, allowance
         self._position = position or 0
         self._fields: tuple[int, ...] = ()
@@ -48,7 +48,7 @@ class Table:
             self._fields = self._unpack(f"<{count}H", vtable + 4)
 
     @classmethod
-    def root(cls, data: bytes) -> "Table":
+    def root(cls, data: memoryview) -> "Table":
         return cls(data, int.from_bytes(data[:4], "little"), _Allowance(len(data)))
 
     def __bool__(self) -> bool:

@@ -20,7 +20,7 @@ def read_metadata(model: Table, buffers: Sequence[Table]) -> Metadata:
         if table.text(0) == "TFLITE_METADATA":
             try:
                 raw = buffer_bytes(entry(buffers, table.scalar(1, "I"), "buffer"))
-                subgraph = entry(Table.root(raw.tobytes()).tables(3), 0, "subgraph's metadata")
+                subgraph = entry(Table.root(raw.data).tables(3), 0, "subgraph's metadata")
                 return Metadata(_labels(subgraph, model.data), *_normalisation(subgraph))
             except ModelError as error:
                 _warn(error)
@@ -35,7 +35,7 @@ def _normalisation(subgraph: Table) -> tuple[tuple[float, ...], tuple[float, ...
     return (), ()
 
 
-def _labels(subgraph: Table, data: bytes) -> tuple[str, ...]:
+def _labels(subgraph: Table, data: memoryview) -> tuple[str, ...]:
     """The first list of labels, which lies in a zip archive that follows the FlatBuffer."""
     files = [file for tensor in subgraph.tables(3) for file in tensor.tables(6)]
     names = [file.text(0) for file in files if file.scalar(2, "b") in _LABEL_FILES]

@@ -11,7 +11,7 @@ from workloads.errors import UnsupportedError
 _NODES_LISTED = 3
 
 
-def read_tflite(data: bytes, handlers: Handlers | None = None) -> Program:
+def read_tflite(data: memoryview, handlers: Handlers | None = None) -> Program:
     """The model's first subgraph. Its constants are views of `data`."""
     file = File(data)
     if not file.main.outputs:

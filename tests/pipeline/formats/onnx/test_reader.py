@@ -9,8 +9,9 @@ import pipeline
 from memory import InvalidArgumentError
 from memory.tensor_info import FREE
 from pipeline.errors import ModelError
-from pipeline.formats.onnx import OPERATORS
-from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX, find_operator
+from pipeline.formats.onnx import all_operators
+from pipeline.formats.onnx.operators import find_operator
+from pipeline.formats.onnx.registry import NEWEST_OPSET, ONNX
 from tests.support.onnx_models import REFERENCE, Fed, parsed, run, single_node
 from workloads.errors import UnsupportedError
 
@@ -143,7 +144,9 @@ def test_a_tensor_with_too_few_bytes_is_refused():
 def test_every_attribute_of_every_opset_is_read():
     ignored = {("Constant", "value_string"), ("Constant", "value_strings"), ("Range", "stash_type")}
     unread = set()
-    for name in (name for domain, name in OPERATORS if domain == ONNX and onnx.defs.has(name)):
+    for name in (
+        name for domain, name in all_operators() if domain == ONNX and onnx.defs.has(name)
+    ):
         for opset in filter(lambda v: onnx.defs.has(name, v), range(7, NEWEST_OPSET + 1)):
             operator = find_operator(ONNX, name, opset)
             attributes = onnx.defs.get_schema(name, opset).attributes
