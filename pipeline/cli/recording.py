@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memory import InvalidArgumentError
-from pipeline.cli.saving import require_not_input
+from pipeline.cli.saving import require_no_inputs
 from pipeline.stream.errors import from_extra
 from pipeline.stream.pictures import Image
 from pipeline.stream.results import Result
@@ -95,6 +95,7 @@ class _Film(Recorder):
 def recorders(output: Path, sources: Sequence[Source], inputs: Sequence[Path]) -> list[Recorder]:
     """One for each source. Of several, each gets its number in the name."""
     made: list[Recorder] = []
+    written: list[Path] = []
     names = [path.name for s in sources if isinstance(s, Stills) for path in s.paths]
     shares_folder = all(s.are_stills for s in sources) and len(set(names)) == len(names)
     is_folder = output.is_dir() or not output.suffix
@@ -104,8 +105,7 @@ def recorders(output: Path, sources: Sequence[Source], inputs: Sequence[Path]) -
         path, own = output, source.paths if isinstance(source, Stills) else []
         if len(sources) > 1 and not (is_folder and shares_folder):
             path = output.absolute().with_stem(f"{output.absolute().stem}-{number}")
-        for written in [path / each.name for each in own] if is_folder else [path]:
-            require_not_input("--output", written, inputs)
+        written += [path / each.name for each in own] if is_folder else [path]
         if is_folder:
             made.append(_Folder(path, keeps_names=source.are_stills))
         elif path.suffix.lower() in _CODECS:
@@ -117,6 +117,7 @@ def recorders(output: Path, sources: Sequence[Source], inputs: Sequence[Path]) -
                 f"--output {output}: expected a folder, .jsonl, a video ({', '.join(_CODECS)}) "
                 "or, for one picture, a picture"
             )
+    require_no_inputs("--output", written, inputs)
     return made
 
 

@@ -10,10 +10,20 @@ from memory import Array, InvalidArgumentError
 
 
 def require_not_input(option: str, path: Path, inputs: Iterable[Path]) -> None:
-    """Nor may it be in a folder that is one."""
-    for each in inputs if path.exists() else ():
-        if each.exists() and (path.samefile(each) or path.absolute().parent.samefile(each)):
+    require_no_inputs(option, [path], inputs)
+
+
+def require_no_inputs(option: str, written: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """None of the files to be written may be an input, or lie in a folder that is one."""
+    taken = {_identity(each) for each in inputs if each.exists()}
+    for path in written:
+        if path.exists() and taken & {_identity(path), _identity(path.absolute().parent)}:
             raise InvalidArgumentError(f"{option} would overwrite the input {path}")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 class Saver:

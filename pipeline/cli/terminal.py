@@ -16,12 +16,13 @@ from memory import PipelineError
 
 def printable(text: str) -> str:
     """Spells out control characters, so that a name from a file cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), flush=True)
+    print("".join(f"{printable(line)}\n" for line in lines), end="", flush=True)
 
 
 def note(text: str) -> None:

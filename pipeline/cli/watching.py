@@ -17,6 +17,8 @@ from pipeline.stream.sources import Source, open_source
 from pipeline.stream.streams import Stream
 
 _REFRESH_SECONDS = 0.5
+_STILLS_AHEAD = 2
+"""Sources of pictures that are decoded and run while they wait to be shown."""
 
 
 def probed(location: str, options: Mapping[str, str]) -> Source:
@@ -52,7 +54,8 @@ class Watch:
         self._streams, self._consume, self._frames = streams, consume, frames
         self._are_stills = are_stills
         self._errors: list[Exception] = []
-        self._signal = 0
+        self._ended = [anyio.Event() for _ in streams]
+        self._signal, self._is_stopped = 0, False
 
     def run(self) -> int:
         """Gives the number of the signal that stopped it, or 0."""
@@ -71,17 +74,21 @@ class Watch:
                 background.start_soon(self._show_status)
             async with anyio.create_task_group() as followers:
                 for index in range(len(self._streams)):
-                    if self._are_stills:  # in the order given
-                        await self._follow(index)
-                    else:
-                        followers.start_soon(self._follow, index)
+                    await self._await_turn(index - _STILLS_AHEAD)
+                    followers.start_soon(self._follow, index)
             background.cancel_scope.cancel()
 
+    async def _await_turn(self, index: int) -> None:
+        """Pictures are shown in the order given, and videos side by side."""
+        if self._are_stills and index > 0:
+            await self._ended[index - 1].wait()
+
     async def _follow(self, index: int) -> None:
-        if self._signal or any(not isinstance(error, SourceError) for error in self._errors):
-            return
         try:
+            if self._is_stopped:
+                return
             async with self._streams[index] as stream:
+                await self._await_turn(index)
                 async for result in stream:
                     await self._consume(index, result)
                     if self._frames and stream.stats.processed >= self._frames:
@@ -92,8 +99,11 @@ class Watch:
                 self._stop()
             elif len(self._streams) > 1:
                 note(f"going on without a source: {error}")
+        finally:
+            self._ended[index].set()
 
     def _stop(self) -> None:
+        self._is_stopped = True
         for stream in self._streams:
             stream.close()
 

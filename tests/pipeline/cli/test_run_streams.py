@@ -80,6 +80,17 @@ def test_pictures_and_folders(cli):
     assert {path.stem for path in Path("drawn").iterdir()} == {"dark", "green", "light"}
     assert [has_box(Image.open(f"drawn/{n}.png")) for n in ("dark", "light")] == [False, True]
     assert "would overwrite" in cli(f"{RUN} shots -o shots").err
+    assert "would overwrite" in cli(f"{RUN} green.png shots/dark.png -o shots").err
+
+
+def test_pictures_come_in_the_order_given_however_long_each_takes(cli):
+    names = [f"{number}.png" for number in range(7, 0, -1)]
+    for name, size in zip(names, (1500, 8, 8, 1500, 8, 8, 8), strict=True):
+        Image.new("L", (size, size)).save(name)
+    Path("3.png").write_bytes(Path("7.png").read_bytes()[:200])
+    status, out, err = cli(RUN, *names)
+    assert [json.loads(line)["source"] for line in out.splitlines()] == names[:4] + names[5:]
+    assert status == 1 and "3.png" in err.splitlines()[-1]
 
 
 def test_several_sources(cli):
