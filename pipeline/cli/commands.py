@@ -1,5 +1,7 @@
 """The table of commands."""
 
+from typing import Annotated
+
 import typer
 
 from pipeline.cli.backends import backends
@@ -9,11 +11,29 @@ from pipeline.cli.inspect import inspect
 from pipeline.cli.profile import profile
 from pipeline.cli.run import run
 from pipeline.cli.serve import serve
+from pipeline.cli.terminal import say
 from pipeline.cli.trace import trace
 from pipeline.cli.warm import warm
 
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        say(f"workload-pipeline {version('workload-pipeline')}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run, inspect, trace and serve TFLite and ONNX models."""
+
+
 app = typer.Typer(
-    help="Run, inspect and time TFLite and ONNX models.",
+    callback=_program,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

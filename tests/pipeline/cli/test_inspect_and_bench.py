@@ -1,10 +1,17 @@
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from pipeline.cli.terminal import CompileProgress
 from pipeline.cli.timing import format_duration
 from tests.support.corpus import corpus_file
+
+
+def test_the_version_is_the_projects(cli):
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text("utf-8"))
+    assert cli("--version") == (0, f"workload-pipeline {project['project']['version']}\n", "")
 
 
 def test_inspect_shows_tensors_and_plan(cli):
