@@ -26,12 +26,13 @@ def record_models(monkeypatch):
             source = File(source.SerializeToString())
         feeds = {name: np.array(x) for name, x in model._signature.accept(inputs).items()}
         if isinstance(source, File):
-            seed = pickle.dumps((source.data, feeds))
-            kind = "tflite" if source.data[4:8] == b"TFL3" else "onnx"
+            data = bytes(source.data)
+            seed = pickle.dumps((data, feeds))
+            kind = "tflite" if data[4:8] == b"TFL3" else "onnx"
             if len(seed) < _LARGEST:
                 folder = Path(os.environ["FUZZ_SEEDS"], kind)
                 folder.mkdir(parents=True, exist_ok=True)
-                (folder / str(zlib.crc32(source.data))).write_bytes(seed)
+                (folder / str(zlib.crc32(data))).write_bytes(seed)
         return outputs
 
     monkeypatch.setattr(loading, "backends_from", lambda _: plugins.backends_from(["reference"]))
