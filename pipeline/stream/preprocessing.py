@@ -6,13 +6,14 @@ import ctypes
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import pipeline
 from memory import Array, InvalidArgumentError, TensorInfo, is_float
-from memory.dtypes import FLOAT32, INT16
+from memory.allocation import address_of
+from memory.dtypes import FLOAT32, INT16, INT64
 from memory.tensor_info import FREE
 from pipeline import Tensor, ops
 from pipeline.graph.program import Metadata
@@ -33,6 +34,8 @@ from workloads.layers.images import (
 )
 from workloads.nodes import apply
 
+Arrays: TypeAlias = dict[str, Array]
+_MOST_LAYOUTS = 64
 _PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255), (-128, 127))
 """A quantised input that spans one of these has a step for each level of a pixel."""
 
@@ -44,7 +47,7 @@ class ScalingUnknownError(InvalidArgumentError):
 class _Addresses(ctypes.c_int64 * 3):  # type: ignore[misc]
     """It keeps its frame alive for as long as a run, even a cancelled one, holds its array."""
 
-    frame: Frame
+    owner: object
 
 
 class Preprocessor:
@@ -83,7 +86,10 @@ class Preprocessor:
         """What takes the place of the model's own input."""
         if FREE in self.size:  # an empty array, whose shape chooses the plan
             self.inputs[self._feeds[2]] = TensorInfo((FREE, FREE, 0))
-        self._geometry = functools.lru_cache(64)(self._new_geometry)
+        self._geometry = functools.lru_cache(_MOST_LAYOUTS)(self._new_geometry)
+        self._bare: dict[object, tuple[list[int], Arrays]] = {}
+        """By an array's layout: where its channels lie in it, and its geometry. Making a `Frame`
+        of each array would take as long as reading a small input from it."""
 
     def _each(self, name: str, values: PerChannel) -> Array:
         if np.size(values) not in (1, self.channels):
@@ -166,17 +172,30 @@ class Preprocessor:
 
     def feeds(self, given: Any) -> dict[str, Any]:
         """The inputs of a run, for a frame or for a dict that holds one."""
-        others = {}
-        if type(given) is not np.ndarray and isinstance(given, Mapping):
+        if type(given) is np.ndarray:
+            layout = given.shape, given.strides, given.dtype
+            if known := self._bare.get(layout):
+                (a, b, c), described = known
+                start = address_of(given)
+                return self._fed(given, _Addresses(start + a, start + b, start + c), described)
+        elif not isinstance(given, Frame) and isinstance(given, Mapping):
             others = dict(given)
-            given = others.pop(self.key_in(given))
+            frame = self.frame(others.pop(self.key_in(given)))
+            return others | self.feeds(frame)
         frame = self.frame(given)
-        addresses = _Addresses(*[channel.ctypes.data for channel in frame.channels])
-        addresses.frame = frame
-        strides = tuple([channel.strides for channel in frame.channels])
+        y, u, v = frame.channels
+        strides = y.strides, u.strides, v.strides
         described = self._geometry(frame.window, strides, frame.subsampling, frame.yuv)
-        arrays = np.frombuffer(addresses, np.int64), *described
-        return others | dict(zip(self.inputs, arrays, strict=False))
+        addresses = _Addresses(address_of(y), address_of(u), address_of(v))
+        if type(given) is np.ndarray and all(np.may_share_memory(given, x) for x in (y, u, v)):
+            if len(self._bare) >= _MOST_LAYOUTS:
+                self._bare.clear()
+            self._bare[layout] = [each - address_of(given) for each in addresses], described
+        return self._fed(frame, addresses, described)
+
+    def _fed(self, owner: object, addresses: _Addresses, described: Arrays) -> dict[str, Any]:
+        addresses.owner = owner
+        return {self._feeds[0]: np.frombuffer(addresses, INT64), **described}
 
     def _new_geometry(
         self,
@@ -184,7 +203,7 @@ class Preprocessor:
         strides: tuple[tuple[int, int], ...],
         subsampling: Size,
         yuv: Yuv | None,
-    ) -> tuple[Array, Array]:
+    ) -> Arrays:
         placement = self._placement(window[2] - window[0], window[3] - window[1])
 
         def sweep(axis: int) -> Sweep[float]:
@@ -202,9 +221,8 @@ class Preprocessor:
         ]
         colours = colour_matrix(yuv, self.order)
         sized = np.empty((*placement.size, 0), np.float32)
-        return Geometry.pack(
-            placement.inner, [sweep(ACROSS), sweep(DOWN)], spacings, colours
-        ), sized
+        geometry = Geometry.pack(placement.inner, [sweep(ACROSS), sweep(DOWN)], spacings, colours)
+        return dict(zip(list(self.inputs)[1:], (geometry, sized), strict=False))
 
 
 def _decoded(picture: object) -> Frame:

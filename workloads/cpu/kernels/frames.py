@@ -11,14 +11,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memory.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from workloads.cpu.kernels.frame_colours import (
+    Colours,
+    Conversion,
+    Recipe,
+    as_they_are,
+    by_matrix,
+    from_yuv,
+    is_plain,
+    is_yuv,
+    matrix_recipe,
+    plain_recipe,
+    yuv_recipe,
+)
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.simd import Block, Pointer, Vector, fma, join, native, select, splat, unrolled
-from workloads.cpu.simd.integers import nearest_integer
+from workloads.cpu.simd.integers import nearest_integer, saturate
 from workloads.cpu.simd.structs import bytes_at
 from workloads.cpu.simd.values import listed
 from workloads.layers.images import ACROSS, DOWN, Geometry, Spacing, Sweep
 
 _WORD = 4
+_HUGE = 1 << 30
 
 
 class FrameArguments(Block):
@@ -36,8 +50,6 @@ class FrameArguments(Block):
 class Lines(NamedTuple):
     """The scratch memory: lines with a word for each output column."""
 
-    levels: list[Pointer]
-    """The row so far, for each output channel."""
     right_shares: Pointer
     offsets: list[Pointer]
     """For each source channel, of the word of a row that holds both of the column's samples."""
@@ -45,7 +57,7 @@ class Lines(NamedTuple):
     right_shifts: list[Pointer]
 
 
-SCRATCH_BYTES_PER_COLUMN = 13 * _WORD
+SCRATCH_BYTES_PER_COLUMN = 10 * _WORD
 
 
 @dataclass(frozen=True)
@@ -60,84 +72,115 @@ class Frames(Kernel):
 
     @native
     def run(self, args: FrameArguments, begin: int, end: int, scratch: Pointer) -> int:
-        by_words, is_interleaved = _pairs_fit_words(args), _chroma_is_interleaved(args)
-        for column in range(0, args.width if by_words else 0, self.lanes):
-            self.tabulate(args, scratch, column, is_interleaved)
-        colours = _colours(args)
+        if not _pairs_fit_words(args):
+            self.by_bytes(args, begin, end)
+        elif is_yuv(args) and _chroma_is_interleaved(args):
+            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1))
+        elif is_yuv(args):
+            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1, 2))
+        elif is_plain(args):
+            self.by_words(args, begin, end, scratch, plain_recipe(args), as_they_are, (0, 1, 2))
+        else:
+            self.by_words(args, begin, end, scratch, matrix_recipe(args), by_matrix, (0, 1, 2))
+        return 0
+
+    @native
+    def by_words(
+        self,
+        args: FrameArguments,
+        begin: int,
+        end: int,
+        scratch: Pointer,
+        recipe: Recipe,
+        convert: Conversion,
+        words: tuple[int, ...],
+    ) -> None:
+        """Bilinear, with one load for each of `words` in each of two rows."""
+        sources, colours, scalings = recipe
+        for column in range(0, args.width, self.lanes):
+            self.tabulate(args, scratch, column, sources, words)
         for row in range(begin, end):
             first, stop, left, right = _outline(args, row)
-            for y in range(first, stop if by_words else first):
-                rows, share = _source_rows(args, y), _row_share(args, row, y)
-                if is_interleaved:
-                    shared = _with_chroma_as_one(args, rows)
-                    for column in range(0, args.width, self.lanes):
-                        self.add_pairs(args, scratch, colours, shared, share, y > first, column)
-                else:
-                    for column in range(0, args.width, self.lanes):
-                        self.add_pairs(args, scratch, colours, rows, share, y > first, column)
-            for column in range(0, 0 if by_words else args.width, self.lanes):
+            upper = _word_rows(args, first, sources, words)
+            lower = _word_rows(args, max(first, stop - 1), sources, words)
+            share = _row_share(args, row, first + 1)
+            for column in range(0, args.width, self.lanes):
+                levels = self.blended(args, scratch, column, colours, convert, upper, lower, share)
+                self.finish(args, levels, scalings, left, right, row, column)
+
+    @native
+    def by_bytes(self, args: FrameArguments, begin: int, end: int) -> None:
+        sources, colours, scalings = matrix_recipe(args)
+        for row in range(begin, end):
+            first, stop, left, right = _outline(args, row)
+            for column in range(0, args.width, self.lanes):
                 levels = self.nothing(args)
                 for tap in range(_taps_across(args)):
                     offsets, shares = self.tap(args, column, tap)
                     for y in range(first, stop):
                         weights = shares * _row_share(args, row, y)
-                        levels = _add_bytes(
-                            levels, colours, _source_rows(args, y), offsets, weights
-                        )
-                _keep(args, scratch, column, levels)
-            for column in range(0, args.width, self.lanes):
-                self.finish(args, scratch, left, right, row, column)
-        return 0
+                        rows = _source_rows(args, y, sources)
+                        levels = _add_bytes(levels, colours, rows, offsets, weights)
+                self.finish(args, levels, scalings, left, right, row, column)
 
     @unrolled
     def tabulate(
-        self, args: FrameArguments, scratch: Pointer, column: int, is_interleaved: bool
+        self,
+        args: FrameArguments,
+        scratch: Pointer,
+        column: int,
+        sources: list[int],
+        words: tuple[int, ...],
     ) -> None:
         sweep, lines = _geometry(args).sweep(ACROSS), _lines(args, scratch, column)
         start = _start(sweep, self._columns(column))
         left, last = start.astype(INT32), _last(sweep)
         lines.right_shares.store(_share(sweep, start, left + 1))
-        for source in range(3):
+        for index, source in enumerate(sources):
             spacing, skew, slack = _spacing(args, source, ACROSS), 0, 0
-            if source:  # one word serves both, from whichever of them comes first
-                slack = select(is_interleaved, 1, 0)
-                skew = slack * (args.addresses[source] > args.addresses[3 - source]).astype(INT64)
+            if index and len(words) == 2:  # one word serves both, from whichever comes first
+                slack = 1
+                skew = (args.addresses[source] > args.addresses[3 - source]).astype(INT64)
             # Near the end of a row the word starts early, so as not to read past it.
             offset = _offset(spacing, left).at_most(_offset(spacing, last) + slack - (_WORD - 1))
-            lines.offsets[source].store(offset)
+            lines.offsets[index].store(offset)
             for shifts, x in ((lines.left_shifts, left), (lines.right_shifts, left + 1)):
-                shifts[source].store((_offset(spacing, x.at_most(last)) + skew - offset) * 8)
+                shifts[index].store((_offset(spacing, x.at_most(last)) + skew - offset) * 8)
 
     @unrolled
-    def add_pairs(
+    def blended(
         self,
         args: FrameArguments,
         scratch: Pointer,
-        colours: list[list[Vector]],
-        rows: list[Pointer],
-        share: Vector,
-        is_begun: bool,
         column: int,
-    ) -> None:
+        colours: Colours,
+        convert: Conversion,
+        upper: list[Pointer],
+        lower: list[Pointer],
+        share: Vector,
+    ) -> list[Vector]:
         lines, lanes = _lines(args, scratch, column), self.lanes
-        # Plain loads, since gather instructions are slower than these on most CPUs.
-        words = [
-            join([(row + offsets[lane]).view(INT32)[0] for lane in range(lanes)])
-            for row, offsets in zip(rows, lines.offsets, strict=False)
-        ]
-        left, right = (
-            _converted(
-                colours,
-                [
-                    words[min(i, len(words) - 1)] >> line.load(lanes) & 255
-                    for i, line in enumerate(shifts)
-                ],
+
+        def across(rows: list[Pointer]) -> list[Vector]:
+            words = [self._words(*each) for each in zip(rows, lines.offsets, strict=False)]
+            words += words[-1:]
+            left, right = (
+                convert(
+                    colours,
+                    [
+                        (word >> line.load(lanes) & 255).astype(FLOAT32)
+                        for word, line in zip(words, shifts, strict=False)
+                    ],
+                )
+                for shifts in (lines.left_shifts, lines.right_shifts)
             )
-            for shifts in (lines.left_shifts, lines.right_shifts)
-        )
-        for line, a, b in zip(lines.levels, left, right, strict=False):
-            blended = fma(b - a, lines.right_shares.load(lanes), a)
-            line.store(fma(blended, share, select(is_begun, line.load(lanes), 0)))
+            return _between(left, right, lines.right_shares.load(lanes))
+
+        return _between(across(upper), across(lower), share)
+
+    def _words(self, row: Pointer, offsets: Pointer) -> Vector:
+        """Plain loads, since gather instructions are slower than these on most CPUs."""
+        return join([(row + offsets[lane]).view(INT32)[0] for lane in range(self.lanes)])
 
     @unrolled
     def nothing(self, args: FrameArguments) -> list[Vector]:
@@ -154,24 +197,27 @@ class Frames(Kernel):
 
     @unrolled
     def finish(
-        self, args: FrameArguments, scratch: Pointer, left: int, right: int, row: int, column: int
+        self,
+        args: FrameArguments,
+        levels: list[Vector],
+        scalings: Colours,
+        left: int,
+        right: int,
+        row: int,
+        column: int,
     ) -> None:
-        columns, lines = self._columns(column), _lines(args, scratch, column).levels
+        columns, dtype, count = self._columns(column), args.out.dtype, len(levels)
         is_inside = (columns >= left) & (columns < right)
         values = [
-            fma(select(is_inside, line.load(self.lanes), padding), gain, bias)
-            for line, padding, gain, bias in zip(
-                lines, args.padding, args.gains, args.biases, strict=False
-            )
+            select(is_inside, fma(level, gain, bias), padding)
+            for level, (gain, bias, padding) in zip(levels, scalings, strict=True)
         ]
-        if args.out.dtype.kind != "f":
-            limits = np.iinfo(args.out.dtype)
-            values = [nearest_integer(v.at_least(limits.min).at_most(limits.max)) for v in values]
-        count = len(values)
+        if dtype.kind != "f":
+            whole = [nearest_integer(value.at_most(_HUGE)) for value in values]
+            values = saturate(dtype, whole, [splat(0, dtype)] * count)
         order = np.arange(count * self.lanes).reshape(count, -1).T.ravel().tolist()
-        pixels = join([value.astype(args.out.dtype) for value in values]).shuffle(order)
         (args.out + (row * args.width + column) * count).store(
-            pixels, (args.width - column) * count
+            join(values).shuffle(order), (args.width - column) * count
         )
 
     def _columns(self, first: int) -> Vector:
@@ -185,8 +231,7 @@ def _geometry(args: FrameArguments) -> Geometry[Any]:
 def _lines(args: FrameArguments, scratch: Pointer, column: int) -> Lines:
     count = SCRATCH_BYTES_PER_COLUMN // _WORD
     lines = [scratch.view(INT32) + (index * args.room + column) for index in range(count)]
-    *levels, shares = (line.view(FLOAT32) for line in lines[:4])
-    return Lines(levels, shares, lines[4:7], lines[7:10], lines[10:])
+    return Lines(lines[0].view(FLOAT32), lines[1:4], lines[4:7], lines[7:])
 
 
 def _spacing(args: FrameArguments, source: int, axis: int) -> Spacing[Vector]:
@@ -197,13 +242,8 @@ def _offset(spacing: Spacing[Vector], pixel: Any) -> Any:
     return (pixel >> spacing.shift) * spacing.stride
 
 
-def _converted(colours: list[list[Vector]], samples: list[Vector]) -> list[Vector]:
-    sources, levels = [sample.astype(FLOAT32) for sample in samples], []
-    for *factors, level in colours:
-        for source, factor in zip(sources, factors, strict=True):
-            level = fma(source, factor, level)
-        levels.append(level.at_least(0).at_most(255))
-    return levels
+def _between(these: list[Vector], those: list[Vector], share: Vector) -> list[Vector]:
+    return [fma(b - a, share, a) for a, b in zip(these, those, strict=True)]
 
 
 def _start(sweep: Sweep[Vector], index: Vector | int) -> Vector:
@@ -228,12 +268,6 @@ def _share(sweep: Sweep[Vector], start: Vector, cell: Any) -> Vector:
 
 
 @unrolled
-def _colours(args: FrameArguments) -> list[list[Vector]]:
-    geometry = _geometry(args)
-    return [[x.astype(FLOAT32) for x in geometry.colour(c)] for c in range(len(args.gains))]
-
-
-@unrolled
 def _outline(args: FrameArguments, row: int) -> tuple[Any, int, int, int]:
     """An output row's range of source rows, and of inner columns. Padding has none of either."""
     left, top, right, bottom = (edge.astype(INT64) for edge in _geometry(args).inner)
@@ -245,9 +279,9 @@ def _outline(args: FrameArguments, row: int) -> tuple[Any, int, int, int]:
 
 @unrolled
 def _pairs_fit_words(args: FrameArguments) -> Any:
-    """Whether each output blends just two pixels of a row, and one load can fetch both samples."""
+    """Whether each output blends just four pixels, and one load can fetch both of a row's samples."""
     sweep = _geometry(args).sweep(ACROSS)
-    fits = sweep.width <= 1
+    fits = (sweep.width <= 1) & (_geometry(args).sweep(DOWN).width <= 1)
     for spacing in (_spacing(args, source, ACROSS) for source in range(3)):
         fits &= (spacing.stride < _WORD) & (_offset(spacing, _last(sweep)) >= _WORD - 1)
     return fits
@@ -266,18 +300,22 @@ def _chroma_is_interleaved(args: FrameArguments) -> Any:
 
 
 @unrolled
-def _with_chroma_as_one(args: FrameArguments, rows: list[Pointer]) -> list[Pointer]:
-    return [rows[0], select(args.addresses[1] < args.addresses[2], rows[1], rows[2])]
-
-
-@unrolled
 def _taps_across(args: FrameArguments) -> int:
     return _ceiling(_geometry(args).sweep(ACROSS).width) + 1
 
 
 @unrolled
-def _source_rows(args: FrameArguments, y: int) -> list[Pointer]:
-    return [bytes_at(args.addresses[i] + _offset(_spacing(args, i, DOWN), y)) for i in range(3)]
+def _source_rows(args: FrameArguments, y: int, sources: list[int]) -> list[Pointer]:
+    return [bytes_at(args.addresses[i] + _offset(_spacing(args, i, DOWN), y)) for i in sources]
+
+
+@unrolled
+def _word_rows(
+    args: FrameArguments, y: int, sources: list[int], words: tuple[int, ...]
+) -> list[Pointer]:
+    if len(words) == 3:
+        return _source_rows(args, y, sources)
+    return _source_rows(args, y, [0, select(args.addresses[1] < args.addresses[2], 1, 2)])
 
 
 @unrolled
@@ -289,20 +327,14 @@ def _row_share(args: FrameArguments, row: int, y: int) -> Vector:
 @unrolled
 def _add_bytes(
     levels: list[Vector],
-    colours: list[list[Vector]],
+    colours: Colours,
     rows: list[Pointer],
     offsets: list[list[Vector]],
     shares: Vector,
 ) -> list[Vector]:
     samples = [
-        join([row[at] for at in each]).astype(INT32)
+        join([row[at] for at in each]).astype(FLOAT32)
         for row, each in zip(rows, offsets, strict=True)
     ]
-    found = _converted(colours, samples)
+    found = by_matrix(colours, samples)
     return [fma(x, shares, level) for x, level in zip(found, levels, strict=True)]
-
-
-@unrolled
-def _keep(args: FrameArguments, scratch: Pointer, column: int, levels: list[Vector]) -> None:
-    for line, level in zip(_lines(args, scratch, column).levels, levels, strict=False):
-        line.store(level)
