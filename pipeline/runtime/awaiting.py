@@ -107,6 +107,8 @@ class _Errand:
         except BaseException:
             self._jobs.release(job)
             raise
+        if threads := self._run.threads:
+            job.limit_threads(threads)
         self._job, job.await_on_loop = job, self._on_loop
         self._inbox.submit(job, self._run.values, results, self._run.patience, self._finish)
 

@@ -1,7 +1,6 @@
 """Brings finished runs back to an event loop, in batches, through one descriptor for each loop."""
 
 import asyncio
-import contextlib
 import ctypes
 import os
 import selectors
@@ -46,8 +45,6 @@ class Inbox:
     that task can be cancelled while workers are still inside the run's memory.
     """
 
-    call_soon: Callable[[Callable[[], None]], None]
-    """Runs a function on the loop, from any thread."""
     new_signal: Callable[[], Signal]
 
     def __init__(self) -> None:
@@ -57,7 +54,18 @@ class Inbox:
         os.set_blocking(self.descriptor, False)
         self._mailbox = new_record(Mailbox, descriptor=writing)
         self._address = ctypes.addressof(self._mailbox)
+        self._byte = ctypes.create_string_buffer(1)
         self._in_flight: dict[int, tuple[Job, Callable[[], None]]] = {}
+        self._calls: list[Callable[[], None]] = []
+        self._calls_lock, self._is_closed = threading.RLock(), False
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """Calls it on the loop, from any thread, at less cost than the loop's own way."""
+        with self._calls_lock:
+            if not self._is_closed:
+                self._calls.append(function)
+                if len(self._calls) == 1:
+                    os.write(self._mailbox.descriptor, _CALLS)
 
     def wake(self, function: Callable[[], None]) -> None:
         """Calls a function on the loop: at once if the loop is the one calling."""
@@ -84,7 +92,13 @@ class Inbox:
 
     def _receive(self) -> None:
         """One byte is written for each batch, so after the last batch no write is outstanding."""
-        if _read_holding_gil(self.descriptor, _BYTE, 1) != 1:
+        if _read_holding_gil(self.descriptor, self._byte, 1) != 1:
+            return
+        if self._byte.raw == _CALLS:
+            with self._calls_lock:
+                calls, self._calls = self._calls, []
+            for function in calls:
+                function()
             return
         address, finished = self.pool.collect(self.pool.address, self._address), []
         while address:
@@ -98,6 +112,8 @@ class Inbox:
         """The loop has gone. Its runs are stopped, and the pipe closes after their last signal."""
         if os.getpid() != self._process:
             return
+        with self._calls_lock:
+            self._is_closed, self._calls = True, []
         for job, _ in self._in_flight.values():
             job.cancel()
         if self._in_flight:
@@ -118,7 +134,8 @@ class Inbox:
 # The byte is there already, and giving up the GIL for it could cost a whole switch interval.
 _read_holding_gil = ctypes.PyDLL(None).read
 _read_holding_gil.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
-_BYTE = ctypes.create_string_buffer(1)
+_CALLS = b"\1"
+"""Workers write a zero."""
 
 _inboxes: dict[int, Inbox] = {}
 os.register_at_fork(after_in_child=_inboxes.clear)
@@ -155,14 +172,7 @@ def _read_with_asyncio(
     def reader() -> None:
         inbox.receive_on_loop()
 
-    alive = weakref.ref(loop)
-
-    def call_soon(function: Callable[[], None]) -> None:
-        with contextlib.suppress(RuntimeError):  # it has closed
-            if loop := alive():
-                loop.call_soon_threadsafe(function)
-
-    inbox.call_soon, inbox.new_signal = call_soon, asyncio.Future
+    inbox.new_signal = asyncio.Future
     loop.add_reader(inbox.descriptor, reader)
     # asyncio announces no closing, but a loop that closes lets go of its readers.
     weakref.finalize(reader, close).atexit = False
@@ -179,9 +189,5 @@ def _read_with_trio(token: Any, inbox: Inbox, close: Callable[[], None]) -> None
         finally:
             close()
 
-    def call_soon(function: Callable[[], None]) -> None:
-        with contextlib.suppress(trio.RunFinishedError):
-            token.run_sync_soon(function)
-
-    inbox.call_soon, inbox.new_signal = call_soon, _TrioSignal
+    inbox.new_signal = _TrioSignal
     trio.lowlevel.spawn_system_task(reader)

@@ -53,9 +53,15 @@ class FrameModel(Model):
         priority: Priority = "normal",
         timing: Timing | None = None,
         out: Any = None,
+        threads: int | None = None,
     ) -> Arrays:
         return super().run_sync(
-            self.image.feeds(inputs), state=state, priority=priority, timing=timing, out=out
+            self.image.feeds(inputs),
+            state=state,
+            priority=priority,
+            timing=timing,
+            out=out,
+            threads=threads,
         )
 
     async def run(
@@ -66,10 +72,19 @@ class FrameModel(Model):
         priority: Priority = "normal",
         timing: Timing | None = None,
         out: Any = None,
+        threads: int | None = None,
     ) -> Arrays:
         return await super().run(
-            self.image.feeds(inputs), state=state, priority=priority, timing=timing, out=out
+            self.image.feeds(inputs),
+            state=state,
+            priority=priority,
+            timing=timing,
+            out=out,
+            threads=threads,
         )
+
+    def try_run_alone(self, inputs: Any, state: State | None = None) -> Arrays | None:
+        return super().try_run_alone(self.image.feeds(inputs), state)
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:
         return super().explain(shapes and self._shapes_within(shapes))

@@ -77,7 +77,7 @@ class Job:
             bases=address_of(self._bases),
             scratch=address_of(self._arena) + plan.tensor_bytes,
             scratch_bytes=plan.scratch_bytes,
-            seats=(1 << plan.seats) - 1,
+            all_seats=(1 << plan.seats) - 1,
             is_done=1,
         )
         self.address = ctypes.addressof(self.record)
@@ -159,6 +159,10 @@ class Job:
                 raise
         return results
 
+    def limit_threads(self, threads: int) -> None:
+        """For its next run only."""
+        self.record.barred_seats = -1 << min(threads, self._plan.seats)
+
     def run_here(self, given: Arrays, patience: int, out: Arrays | None = None) -> Arrays | None:
         """None if `given` does not fit the plan. Even Ctrl-C waits for the workers to leave."""
         results = self.new_results(out)
@@ -167,6 +171,13 @@ class Job:
         if self._run_here(given, results, patience):
             return self.outcome(results)
         return results
+
+    def run_alone(self, given: Arrays, patience: int) -> Arrays | None:
+        """As `run_here` with no help, but also None if that would take a busy worker's core."""
+        if not self.pool.has_spare_core:
+            return None
+        self.limit_threads(1)
+        return self.run_here(given, patience)
 
     def _run_inline(self, given: Arrays, results: Arrays) -> Arrays | None:
         if not fits(self._plan, given):

@@ -82,15 +82,17 @@ class Model(Observable):
         priority: Priority = "normal",
         timing: Timing | None = None,
         out: Any = None,
+        threads: int | None = None,
     ) -> Arrays:
         """Runs on this thread, helped by the pool. `inputs` is one array, or arrays by name.
 
         So is `out`, which holds arrays of the caller's to write some or all of the outputs into.
+        `threads` holds this run to fewer workers than the model was loaded for.
         """
         stages = self._stages or _closed()
         # Most runs are shaped like the one before, which native code checks at next to no cost.
         recent = stages.recent or stages.recent_tapped
-        if recent and priority == "normal" and timing is None and out is None:
+        if recent and priority == "normal" and timing is None and out is None and threads is None:
             stage, fresh = recent
             given: Any = inputs.copy() if type(inputs) is dict else {self._first_input: inputs}
             if len(given) == self._input_count:
@@ -101,7 +103,7 @@ class Model(Observable):
                     is_plain = self._is_plain and not state
                     return results if is_plain else self._outputs(results, state, before)
 
-        run, before = self._begin(stages, inputs, state, priority, timing, out)
+        run, before = self._begin(stages, inputs, state, priority, timing, out, threads)
         run.finish_here()
         return self._outputs(run.values, state, before, run.destinations)
 
@@ -113,6 +115,7 @@ class Model(Observable):
         priority: Priority = "normal",
         timing: Timing | None = None,
         out: Any = None,
+        threads: int | None = None,
     ) -> Arrays:
         """Runs on the pool, from asyncio or trio. Inputs must not change until it returns."""
         awaiting, stages = _awaiting(), self._stages or _closed()
@@ -124,11 +127,11 @@ class Model(Observable):
             is_whole = len(given) == self._input_count
             given |= fresh
             if is_whole and (jobs.has_idle or fits(stage.plan, given)):
-                run = Passage(stages, given, fresh, _PATIENCE[priority], timing)
+                run = Passage(stages, given, fresh, _PATIENCE[priority], timing, threads)
                 if results := await awaiting.run_stage(stage, run):
                     return results if self._is_plain else self._outputs(results, None, None)
 
-        run, before = self._begin(stages, inputs, state, priority, timing, out)
+        run, before = self._begin(stages, inputs, state, priority, timing, out, threads)
         try:
             while run.entry:
                 stage = run.find() or await awaiting.prepare(run)
@@ -139,6 +142,26 @@ class Model(Observable):
             if run.tapped:
                 run.tapped.end()
         return self._outputs(run.values, state, before, run.destinations)
+
+    def try_run_alone(self, inputs: Inputs, state: State | None = None) -> Arrays | None:
+        """Runs on this thread and wakes no other, which takes the least CPU time. It gives None
+        instead unless a core is spare, the inputs are like the last run's, and all is native code.
+        """
+        if not (recent := (self._stages or _closed()).recent):
+            return None
+        stage, fresh = recent
+        given: Any = inputs if type(inputs) is dict else {self._first_input: inputs}
+        before = None if state is None else tensors_of(state, self)
+        if len(given) != self._input_count or stage.plan.has_python_steps:
+            return None
+        if not (job := (jobs := stage.sync_jobs).try_acquire()):
+            return None
+        try:
+            results = job.run_alone(given | (before or fresh), _NORMAL_PATIENCE)
+        finally:
+            jobs.release(job)
+        is_plain = self._is_plain and not state
+        return results if is_plain or not results else self._outputs(results, state, before)
 
     def stream(
         self,
@@ -185,6 +208,7 @@ class Model(Observable):
         priority: Priority,
         timing: Timing | None,
         out: Any,
+        threads: int | None,
     ) -> tuple[Passage, Arrays | None]:
         """The run, and what its state holds now."""
         if priority not in _PATIENCE:
@@ -196,7 +220,7 @@ class Model(Observable):
         values = given | (before or fresh)
         aliases = self._program.output_aliases
         destinations = None if out is None else Destinations(out, self.outputs, aliases)
-        run = Passage(stages, values, fresh, _PATIENCE[priority], timing)
+        run = Passage(stages, values, fresh, _PATIENCE[priority], timing, threads)
         run.destinations = destinations
         return run, before
 

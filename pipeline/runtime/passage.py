@@ -6,6 +6,7 @@ from collections.abc import Callable
 from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING
 
+from memory import InvalidArgumentError
 from pipeline.runtime.destinations import Destinations
 from pipeline.runtime.job import Arrays, Job
 from pipeline.runtime.stages import Entry, Stage, Stages
@@ -25,14 +26,23 @@ class Passage:
         "out",
         "patience",
         "tapped",
+        "threads",
         "timing",
         "values",
     )
 
     def __init__(
-        self, stages: Stages, values: Arrays, fresh: Arrays, patience: int, timing: Timing | None
+        self,
+        stages: Stages,
+        values: Arrays,
+        fresh: Arrays,
+        patience: int,
+        timing: Timing | None,
+        threads: int | None = None,
     ) -> None:
-        self.timing = timing
+        if threads is not None and not (isinstance(threads, int) and threads > 0):
+            raise InvalidArgumentError(f"threads: expected a positive integer, got {threads!r}")
+        self.timing, self.threads = timing, threads
         self.destinations: Destinations | None = None
         self.out: Arrays | None = None
         """The arrays, the caller's or recycled, that the stage last found writes in place."""
@@ -81,6 +91,8 @@ class Passage:
             jobs.release(job)
 
     def run_in(self, job: Job, asked: int) -> Arrays | None:
+        if self.threads:
+            job.limit_threads(self.threads)
         if not self.timing:
             return job.run_here(self.values, self.patience, self.out)
         started, results = monotonic_ns(), job.run_here(self.values, self.patience, self.out)

@@ -49,17 +49,21 @@ class Parcel:
     timestamp: float
     source: str
     received_at: float
+    is_unhurried: bool = False
+    """Whether one core will be done with it long before the next frame."""
     outcome: Result | Exception | None = None
 
 
 class Conveyor:
-    """A source's thread adds parcels. Everything else happens on the event loop."""
+    """A source's thread adds parcels, the event loop starts them, and any thread takes results."""
 
     def __init__(self) -> None:
-        self.changed = threading.Condition()
+        self._lock = threading.RLock()
+        self.changed = threading.Condition(self._lock)
         self.waiting: deque[Parcel] = deque()
         self.started: deque[Parcel] = deque()
         """In order: running, or finished and not yet handed over."""
+        self._is_closed = False
         self.skipped = self.reconnects = 0
         self._received = self._processed = self._dropped = 0
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT)
@@ -68,41 +72,61 @@ class Conveyor:
         return len(self.waiting) < _WAITING
 
     def add(self, parcel: Parcel, *, is_live: bool) -> None:
-        with self.changed:
+        with self._lock:
             if is_live:
                 self._drop(self.waiting, len(self.waiting))
             self.waiting.append(parcel)
             self._received += 1
 
+    def is_at_rest(self) -> bool:
+        """Whether it is open and every frame so far has its result, on a live stream."""
+        with self._lock:
+            return (
+                not self._is_closed
+                and not self.waiting
+                and (not self.started or type(self.started[-1].outcome) is Result)
+            )
+
+    def add_finished(self, parcel: Parcel) -> None:
+        """On a live stream that is at rest."""
+        with self._lock:
+            if not self._is_closed:
+                self._dropped += len(self.started)
+                self.started.clear()
+                self.started.append(parcel)
+                self._received += 1
+
     def can_start(self) -> bool:
         return bool(self.waiting) and len(self.started) < _STARTED
 
     def start(self) -> Parcel:
-        with self.changed:
+        with self._lock:
             self.started.append(self.waiting.popleft())
             self.changed.notify_all()
             return self.started[-1]
 
     def drop_older_results(self) -> None:
-        with self.changed:
-            self._drop(self.started, len(self.started) - 1)
+        with self._lock:
+            self._drop(self.started, max(0, len(self.started) - 1))
 
     def has_outcome(self) -> bool:
-        return bool(self.started) and self.started[0].outcome is not None
+        with self._lock:
+            return bool(self.started) and self.started[0].outcome is not None
 
-    def hand_over(self) -> Result:
-        parcel, now = self.started[0], time.monotonic()
-        if isinstance(parcel.outcome, Exception):
-            raise parcel.outcome
-        assert parcel.outcome
-        with self.changed:
-            self.started.popleft()
+    def hand_over(self) -> Result | Exception | None:
+        """The next outcome, if it is there. An error stays in flight."""
+        with self._lock:
+            outcome = self.started[0].outcome if self.started else None
+            if type(outcome) is not Result:
+                return outcome
+            parcel, now = self.started.popleft(), time.monotonic()
             self._processed += 1
             self._recent.append((now, now - parcel.received_at))
-        return parcel.outcome
+        return outcome
 
-    def drop_all(self) -> None:
-        with self.changed:
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
             for parcels in (self.waiting, self.started):
                 self._drop(parcels, len(parcels))
 
@@ -112,7 +136,7 @@ class Conveyor:
         self._dropped += count
 
     def stats(self) -> Stats:
-        with self.changed:
+        with self._lock:
             in_flight, recent = len(self.waiting) + len(self.started), list(self._recent)
             counts = self._received, self._processed, self._dropped, in_flight
         if not recent:

@@ -17,6 +17,7 @@ from memory import InvalidArgumentError
 from pipeline.stream.conveyor import Conveyor, Parcel
 from pipeline.stream.errors import SourceLostError
 from pipeline.stream.frames import Frame
+from pipeline.stream.pacing import Pace
 from pipeline.stream.signals import Signal
 from pipeline.stream.sources import Reading, Source
 
@@ -97,10 +98,14 @@ class Reader:
         options: ReadOptions,
         conveyor: Conveyor,
         picture_of: Callable[[Any], Frame | None],
+        finish_here: Callable[[Parcel], bool],
     ) -> None:
+        """`finish_here` is offered unhurried parcels on the source's thread, and may decline."""
+        self._finish_here, self.pace = finish_here, Pace()
         self._source, self._options = source, options
         self._conveyor, self._picture_of = conveyor, picture_of
-        self._thinner = Thinner(options.every, options.fps)
+        thins = options.every > 1 or options.fps
+        self._thinner = Thinner(options.every, options.fps) if thins else None
         self.arrived, self.room, self._ended = Signal(), Signal(), Signal()
         self._count = self._failures = 0
         self._began = time.monotonic()
@@ -140,19 +145,21 @@ class Reader:
         index, now, self._failures = self._count, time.monotonic(), 0
         self._count += 1
         timestamp = now - self._began if reading.timestamp is None else reading.timestamp
-        if not self._thinner.keeps(index, timestamp):
+        if self._thinner and not self._thinner.keeps(index, timestamp):
             self._conveyor.skipped += 1
             return None
         item, name = self._source.keep(reading), reading.name or self._source.name
-        return Parcel(item, self._picture_of(item), index, timestamp, name, now)
+        # Decoding is not idleness: a reader that fell behind would give ever staler frames.
+        is_unhurried = self.is_live and self.pace.is_unhurried(now - time.thread_time())
+        return Parcel(item, self._picture_of(item), index, timestamp, name, now, is_unhurried)
 
-    def _earliness(self, reading: Reading) -> float:
+    def _earliness(self, timestamp: float) -> float:
         """A recording that stands in for a camera plays at its own speed."""
-        if reading.timestamp is None or not self.is_live or not self._source.is_recording:
+        if not self.is_live or not self._source.is_recording:
             return 0
         if self._clock_offset is None:
-            self._clock_offset = time.monotonic() - reading.timestamp
-        return reading.timestamp + self._clock_offset - time.monotonic()
+            self._clock_offset = time.monotonic() - timestamp
+        return timestamp + self._clock_offset - time.monotonic()
 
     async def _on_loop(self) -> None:
         async with aclosing(self._source.read_async()) as readings:
@@ -206,10 +213,12 @@ class Reader:
     def _deliver(self, reading: Reading, connection: _Connection) -> bool:
         """Whether to go on."""
         conveyor, is_live = self._conveyor, self.is_live
-        if (earliness := self._earliness(reading)) > 0:
+        if reading.timestamp is not None and (earliness := self._earliness(reading.timestamp)) > 0:
             with conveyor.changed:
                 conveyor.changed.wait_for(lambda: connection.is_abandoned, earliness)
         if not connection.is_abandoned and (parcel := self._admit(reading)):
+            if parcel.is_unhurried and self._finish_here(parcel):
+                return not connection.is_abandoned
             with conveyor.changed:
                 conveyor.changed.wait_for(
                     lambda: is_live or conveyor.has_room() or connection.is_abandoned

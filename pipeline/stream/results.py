@@ -27,14 +27,19 @@ class Result:
     """As `model.run` gives them."""
     frame: Any = field(repr=False)
     """What the source gave: a `Frame` from a file or camera, or an iterable's own item."""
-    picture: Frame | None = field(repr=False)
-    """The same as a `Frame`, if the model was loaded with `image=`."""
+    _decoded: Frame | None = field(repr=False)
     index: int = 0
     """In the source, counting frames that were skipped or dropped."""
     timestamp: float = 0
     """Seconds into a recording, or else from the start of the stream to the frame's arrival."""
     source: str = ""
     received_at: float = field(default_factory=time.monotonic, repr=False)
+
+    @property
+    def picture(self) -> Frame | None:
+        """`frame` as a `Frame`, if the model was loaded with `image=`."""
+        image = self.model.image
+        return self._decoded or (image.frame(self.frame) if image else None)
 
     @property
     def age(self) -> float:
@@ -48,12 +53,12 @@ class Result:
 
     @property
     def placement(self) -> Placement:
-        if self.picture is None or self.model.image is None:
+        if (picture := self.picture) is None or self.model.image is None:
             raise InvalidArgumentError(
                 "this needs to know where the frame lay in the input: "
                 "load the model with image=pipeline.ImageInput(...)"
             )
-        return self.model.image.placement(self.picture)
+        return self.model.image.placement(picture)
 
     def to_frame(self, coordinates: ArrayLike) -> Array:
         """Boxes or points, from fractions of the model's input to pixels of the frame."""
@@ -61,12 +66,13 @@ class Result:
 
 
 def picture_of(model: Model, item: Any) -> Frame | None:
-    return model.image.frame(item) if model.image else None
+    """None for a bare array too, which has nothing to decode."""
+    return model.image.frame(item) if model.image and type(item) is not np.ndarray else None
 
 
 def inputs_of(model: Model, item: Any, picture: Frame | None) -> Any:
     """So that a picture is not decoded twice."""
-    if model.image and isinstance(item, Mapping):
+    if picture and model.image and isinstance(item, Mapping):
         return {**item, model.image.key_in(item): picture}
     return picture or item
 

@@ -1,33 +1,31 @@
-"""Waking a task of asyncio or trio, from its own loop or from a thread that must not wait."""
+"""Waking tasks of asyncio or trio, from their own loop or from a thread that must not wait."""
 
-import contextlib
 from collections.abc import Callable
-from typing import Any
 
-import anyio
-import anyio.lowlevel
+from pipeline.runtime import completion
 
 
 class Signal:
     """Made on the loop whose tasks wait for it."""
 
     def __init__(self) -> None:
-        loop: Any = anyio.lowlevel.current_token().native_token
-        self._call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
-        self._event: anyio.Event | None = None
+        self._inbox = completion.current_inbox()
+        self._waiters: list[completion.Signal] = []
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            event = self._event = self._event or anyio.Event()
-            if not condition():  # a thread may have looked for the event just before it was there
-                await event.wait()
+            self._waiters.append(waiter := self._inbox.new_signal())
+            try:
+                if not condition():  # a thread may have looked for a waiter just too soon
+                    await waiter
+            finally:
+                self._waiters.remove(waiter)
 
     def notify(self) -> None:
-        if event := self._event:
-            self._event = None
-            event.set()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     def notify_from_thread(self) -> None:
-        if self._event:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._call_soon(self.notify)
+        if self._waiters:
+            self._inbox.call_soon(self.notify)

@@ -3,8 +3,9 @@
 import inspect
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,8 @@ Items: TypeAlias = Iterable[Any] | AsyncIterable[Any]
 SourceLike: TypeAlias = str | os.PathLike[str] | int | Items | Callable[[], Items]
 
 
-class Reading(NamedTuple):
+@dataclass(slots=True)
+class Reading:
     item: Any
     timestamp: float | None = None
     """Where the source has a clock of its own."""
@@ -131,6 +133,8 @@ class Iterated(Source):
 
 
 def _reading(item: Any) -> Reading:
+    if type(item) is np.ndarray:
+        return Reading(item)
     if item is None:
         raise SourceError("the source gave None in place of a frame")
     name = os.fspath(item) if isinstance(item, str | os.PathLike) else None

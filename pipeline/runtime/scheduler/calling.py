@@ -78,6 +78,7 @@ def _bind(run: Run, arguments: Pointer) -> bool:
     """Points the run's bases at the arrays, if each is just what the plan expects."""
     run.inputs, run.outputs = arguments[0], arguments[1]
     run.patience = _python("PyLong_AsLong", arguments[2])
+    run.seats, run.barred_seats = run.all_seats & ~run.barred_seats, 0
     run.status = MISFIT
     for index in range(run.binding_count):
         binding = run.bindings[index]

@@ -108,8 +108,10 @@ class Run(Struct):
     scratch_bytes: int
     family: int
     """Runs with the same one may trade arenas, unless it is zero."""
-    seats: int
+    all_seats: int
     """A bit for each worker that it may have at once. A seat has its own scratch memory."""
+    barred_seats: int
+    """Those that the next run goes without."""
     caller: Worker
     mailbox: Mailbox
     patience: int
@@ -118,6 +120,7 @@ class Run(Struct):
     rank: int
     previous: Run
     next: Run
+    seats: int
     seats_taken: int
     workers: int
     tasks_left: int

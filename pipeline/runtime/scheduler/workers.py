@@ -90,6 +90,10 @@ class WorkerPool:
         self.collect = function("collect", 2, holds_gil=True)
         self._stop = function("stop", 1, holds_gil=True)
 
+    @property
+    def has_spare_core(self) -> bool:
+        return bool(self._record.busy < self.size)
+
     def new_worker(self, role: int, run: int = 0) -> Worker:
         semaphore = _new_semaphore()
         _acquire(semaphore, 0)

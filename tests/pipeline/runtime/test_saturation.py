@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from memory import InvalidArgumentError
 from pipeline.runtime import job
 from pipeline.runtime.completion import current_inbox
 from pipeline.runtime.scheduler.workers import pool_size, worker_pool
@@ -144,3 +145,35 @@ async def test_workers_have_longer_slices_than_the_loop_and_its_niceness():
     if version < (6, 12) or not slice_of(threads[0]):
         pytest.skip("this kernel does not show a slice for each thread")
     assert slice_of(threads[0]) > slice_of(threading.get_native_id())
+
+
+@pytest.mark.parametrize("is_sync", [False, True])
+async def test_a_run_can_be_held_to_one_thread_and_the_next_is_not(is_sync):
+    threads, x = [], np.zeros(1024, np.float32)
+
+    def note(_):
+        threads.append(threading.get_ident())
+        wait_until(lambda: len(set(threads)) >= wanted)
+        time.sleep(0.002)
+
+    model = model_of(lambda x: probe(x, note, 1e7), x.shape)
+    for limit, wanted in ((1, 1), (None, min(2, pool_size()))):
+        threads.clear()
+        outputs = model.run_sync(x, threads=limit) if is_sync else await model.run(x, threads=limit)
+        assert outputs["y"].all() and min(2, len(set(threads))) == wanted
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2"])
+def test_a_bad_number_of_threads(threads):
+    with pytest.raises(InvalidArgumentError, match="threads: expected a positive integer"):
+        model_of(probe).run_sync(ZERO, threads=threads)
+
+
+async def test_running_alone_needs_a_run_like_it_before_and_a_spare_core():
+    model = model_of(probe)
+    assert model.try_run_alone(ZERO) is None
+    model.run_sync(ZERO)
+    async with workers_held():
+        assert model.try_run_alone(ZERO) is None
+    assert model.try_run_alone(ZERO + 1) == {"y": 2}
+    assert model.try_run_alone(np.zeros(2, np.float32)) is None

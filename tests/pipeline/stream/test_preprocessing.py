@@ -181,13 +181,24 @@ def test_a_runs_inputs_keep_the_frame_alive(onnx_model):
     model = onnx_model(
         "(float[1, 4, 6, 3] x) => (float[1, 4, 6, 3] y) { y = Neg(x) }", image=ImageInput(std=1)
     )
-    pixels = PIXELS.copy()
-    alive, feeds = weakref.ref(pixels), model.image.feeds(pixels)
-    del pixels
-    gc.collect()
-    assert alive() is not None
-    del feeds
-    assert alive() is None
+    for _ in range(2):  # the second time, the array's layout is known
+        pixels = PIXELS.copy()
+        alive, feeds = weakref.ref(pixels), model.image.feeds(pixels)
+        del pixels
+        gc.collect()
+        assert alive() is not None
+        del feeds
+        assert alive() is None
+
+
+@pytest.mark.parametrize("pixel_format", ["nv12", "nv21", "i420"])
+def test_arrays_of_a_layout_seen_before_give_their_own_pixels(pixel_format):
+    for columns in (8, 8, 12, 12, 8):  # the chroma of a padded I420 array has to be copied
+        pixels = RANDOM.integers(0, 256, (9, columns), np.uint8)[:, :8]
+        code = getattr(cv2, f"COLOR_YUV2RGB_{pixel_format.upper()}")
+        expected = cv2.cvtColor(pixels.clip(16, None, out=pixels).copy(), code)
+        got = resized(pixels, 8, 6, pixel_format=pixel_format)
+        np.testing.assert_allclose(got, expected, atol=1)
 
 
 def test_grey_is_luma_and_fills_a_fixed_batch():

@@ -24,7 +24,8 @@ def random_frame(bench):
     planes = [guarded(bench.values(shape, "uint8"), "end") for shape in shapes]
     if pixel_format in ("rgb", "grey"):
         planes = [np.rot90(planes[0], bench.between(0, 3))]
-    frame = pipeline.Frame.of(planes, pixel_format, full_range=bench.pick(False, True))
+    colours = {"matrix": bench.pick("bt601", "bt709"), "full_range": bench.pick(False, True)}
+    frame = pipeline.Frame.of(planes, pixel_format, **colours)
     corner = bench.between(0, frame.width - 1), bench.between(0, frame.height - 1)
     return bench.pick(frame, frame.crop((*corner, frame.width, frame.height)))
 
@@ -38,7 +39,8 @@ def test_frames_of_any_size_and_format_share_a_plan(bench, dtype, channels, fit,
     shape = 1, bench.between(2, 40), bench.between(2, 40), channels
     bench.graph.output("y", bench.graph.input("x", shape, dtype))
     mean, std = (20, -10, 60)[:channels], (0.7, 1.5, 1)[:channels]
-    image = pipeline.ImageInput(mean=mean, std=std, fit=fit, resize=resize, pad=114, layout="nhwc")
+    options = {"fit": fit, "resize": resize, "channel_order": bench.pick("rgb", "bgr")}
+    image = pipeline.ImageInput(mean=mean, std=std, pad=114, layout="nhwc", **options)
     reference, alone, shared = (
         pipeline.load(bench.graph, image=image, backends=[backend], threads=threads)
         for backend, threads in (("reference", 1), (bench.backend, 1), (bench.backend, 2))

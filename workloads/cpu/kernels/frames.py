@@ -279,7 +279,7 @@ def _outline(args: FrameArguments, row: int) -> tuple[Any, int, int, int]:
 
 @unrolled
 def _pairs_fit_words(args: FrameArguments) -> Any:
-    """Whether each output blends just four pixels, and one load can fetch both of a row's samples."""
+    """Whether each output blends just two pixels of two rows, and one load can fetch a pair."""
     sweep = _geometry(args).sweep(ACROSS)
     fits = (sweep.width <= 1) & (_geometry(args).sweep(DOWN).width <= 1)
     for spacing in (_spacing(args, source, ACROSS) for source in range(3)):
