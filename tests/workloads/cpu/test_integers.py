@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import pipeline
 from pipeline import ops
 from workloads.layers import Convolution
 from workloads.nodes import apply, constant
@@ -123,3 +124,26 @@ def test_quantising_rounds_ties_to_even_and_saturates(bench, dtype):
     bench.check(ops.quantize(bench.given(x), 1.0, 3, dtype))
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     assert bench.results["output0"].tolist() == [3, 5, 5, 3, high, low, high, low, low] * 9
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("last_size", [1, 3])
+def test_channels_that_cannot_matter_are_left_out(bench, dtype, last_size):
+    def layer(x, weights, bias, **options):
+        scaled = ops.dequantize(constant(weights.astype("int8")), np.float32(0.002))
+        offsets = ops.dequantize(constant(bias.astype("int32")), 0.002 * x.sources[1].value)
+        y = ops.conv(x, scaled, offsets, padding="same", **options)
+        return quantised(bench, ops.relu(y), dtype)
+
+    first, bias = bench.values((96, 1, 1, 8), "int8"), bench.values(96, "int16").astype("int32")
+    first[:24] = 0  # one value each, which padding then disturbs unless it is zero
+    bias[24:60] = -(10**6)  # never above zero
+    bias[60:64] = -np.maximum(first[60:64], 0).sum((1, 2, 3)) * 60  # seldom, but not never
+    last = bench.values((20, last_size, last_size, 96), "int8") // 8
+    last[..., 64:90] = 0
+    x = layer(quantised_input(bench, (1, 9, 11, 8), dtype), first, bias)
+    spread = bench.values((96, 3, 3, 1), "int8")
+    x = layer(x, spread, np.tile([-900, 900, -900], 32), groups=96)
+    bench.check(stored(layer(x, last, bench.values(20, "int16"))))
+    workloads = pipeline.load(bench.graph, backends=[bench.backend]).workloads()
+    assert workloads[-1].descriptor.inputs[0].info.shape[-1] <= 64

@@ -9,6 +9,7 @@ from workloads.cpu.fusion.grouping import group
 from workloads.cpu.fusion.joins import join
 from workloads.cpu.fusion.legalise import legalise, own_conversions
 from workloads.cpu.fusion.lines import across_short_lines
+from workloads.cpu.fusion.pruning import prune
 from workloads.cpu.fusion.restating import restate
 from workloads.cpu.fusion.tables import tabulate
 from workloads.cpu.fusion.volumes import flatten_volumes
@@ -23,7 +24,7 @@ def fuse(
     network = restate(network, backend)
     for rule in (flatten_volumes, partial(tabulate, target)):
         network = rewrite(network, rule, backend)
-    network = regroup_channels(carry(network, backend, target), backend)
+    network = regroup_channels(carry(prune(network, backend, target), backend, target), backend)
     winograd: list[Rule] = [partial(use_winograd, target)] if may_grow_weights else []
     for each in (legalise, across_short_lines, *winograd, own_conversions):
         network = rewrite(network, each, backend)
