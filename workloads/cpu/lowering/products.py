@@ -174,7 +174,7 @@ def call(
         has_weight_offset=weight_offset != 0,
         is_crossed=product.is_crossed,
         epilogue=site.epilogue,
-        unroll=steps // 2 if product.is_crossed else steps,
+        unroll=1 if product.is_crossed else steps,
         is_edge=has_edge and panels == 1,
     )
     span = (tile.rows - 1) * window.strides[1] + 1
