@@ -4,6 +4,7 @@ from pipeline.graph.passes.algebra import simplify_arithmetic
 from pipeline.graph.passes.folding import fold_into_windows, lift_above_shuffles
 from pipeline.graph.passes.integers import use_integers
 from pipeline.graph.passes.layout import sink_transposes
+from pipeline.graph.passes.picking import pick_early
 from workloads.rewrite import Network, rewrite
 
 
@@ -17,4 +18,4 @@ def simplify(network: Network) -> Network:
         simplify_arithmetic,
     ):
         network = rewrite(network, rule)
-    return network
+    return pick_early(network)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from memory import Array
-from memory.dtypes import FLOAT32, INT32, INT64
+from memory.dtypes import FLOAT32, INT8, INT32, INT64, UINT8
 from pipeline.graph import ops
 from workloads.layers import (
     Concat,
@@ -83,6 +83,8 @@ def _quantized(x: Tensor, scale: Tensor, zero_point: Tensor, site: Site) -> Tens
         ).all()
         if stored.shape == x.shape and stored.dtype == zero_point.dtype and same:
             return stored
+        if stored.shape == x.shape and _only_changes_sign(source, scale, zero_point):
+            return (stored ^ np.array(128).astype(stored.dtype)).astype(zero_point.dtype)
         if stored.dtype in (INT32, INT64) and not old_zero_point.value.any():
             return apply(Requantize(), stored, old_scale / scale, zero_point)
     elif source and site.sole_producer(x):
@@ -100,6 +102,14 @@ def _quantized(x: Tensor, scale: Tensor, zero_point: Tensor, site: Site) -> Tens
             )
             return y if is_implied else rebuilt(source, y, bound)
     return ops.quantize(x, scale, zero_point)
+
+
+def _only_changes_sign(source: Node, scale: Tensor, zero_point: Tensor) -> bool:
+    """Whether it goes between int8 and uint8 with the same meaning, as at many models' edges."""
+    if {source.inputs[0].dtype, zero_point.dtype} != {INT8, UINT8} or not _is_per_tensor(source):
+        return False
+    old, new = (t.value.item() - np.iinfo(t.dtype).min for t in (source.inputs[2], zero_point))
+    return bool(old == new and source.inputs[1].value.item() == scale.value.item())
 
 
 def _in_steps(x: Tensor, scale: Tensor, site: Site) -> Tensor | None:

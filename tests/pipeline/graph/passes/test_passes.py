@@ -80,3 +80,40 @@ def test_a_convolution_between_quantisers_works_on_integers(bench):
     weights = ops.dequantize(constant(bench.values((4, 3, 3, 8), "int8")), 2**-10)
     y = ops.quantize(ops.relu(ops.conv(x, weights, padding="same")), 0.25, -128)
     assert layers_after(y, bench, 0) == ["Convolution", "Requantize"]
+
+
+def largest_product(output):
+    nodes = simplify(Network({"y": output})).nodes
+    return max(node.output.size for node in nodes if node.layer.kind == "Convolution")
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda y, bench: ops.take(y, -1, 1),
+        lambda y, bench: ops.sliced(y, {1: slice(7, 1, -4)}),
+        lambda y, bench: ops.take(ops.reshape(y, (18, 6)), bench.given(np.array([[3, -2]])), 0),
+    ],
+)
+def test_only_the_rows_that_are_picked_are_computed(bench, pick):
+    x = ops.standardize(bench.input((2, 9, 6)) + bench.values((9, 6))[0], 2)
+    hidden = ops.gelu(ops.linear(x, bench.weights(10, 6)))
+    y = pick((ops.linear(hidden, bench.weights(6, 10)) + x) * bench.input((2, 9, 1)), bench)
+    layers_after(y, bench)
+    assert largest_product(y) == y.size // 6 * 10
+
+
+def test_rows_that_something_else_needs_are_all_computed(bench):
+    y = ops.linear(bench.input((2, 9, 6)), bench.weights(5, 6))
+    for output in (ops.take(y, 0, 1) + ops.mean(y, 1), ops.take(ops.softmax(y, 1), 0, 1)):
+        layers_after(output, bench)
+        assert largest_product(output) == y.size
+
+
+@pytest.mark.parametrize(("old", "new"), [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_change_of_sign_alone_takes_no_floats(bench, old, new, shift):
+    x = bench.given(np.arange(256).astype(old))
+    before, after = np.iinfo(old).min + 9, np.iinfo(new).min + 9 + shift
+    y = ops.quantize(ops.dequantize(x, 0.3, before), 0.3, np.array(after, new), new)
+    assert ("Quantize" in layers_after(y, bench)) == bool(shift)
