@@ -9,7 +9,7 @@ from memory import Shape, TensorInfo
 from memory.dtypes import DataType
 from memory.frozen import frozen
 from workloads.cpu.kernels.epilogue import Expression
-from workloads.layers import Convolution, Layer, Pointwise, Window
+from workloads.layers import Convolution, Layer, MatMul, Pointwise, Window
 from workloads.layers.movement import View
 
 
@@ -70,6 +70,28 @@ class Repeat(Layer):
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         (x,) = inputs
         return [TensorInfo(map(operator.mul, x.shape, self.counts), x.dtype)]
+
+
+@frozen
+class Panels(Layer):
+    """[..., k, n] as [..., panels, k, width]. What the last panel has left over is not written."""
+
+    width: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        *batch, depth, columns = inputs[0].shape
+        return [TensorInfo((*batch, -(-columns // self.width), depth, self.width), inputs[0].dtype)]
+
+
+@frozen
+class PanelProduct(MatMul):
+    """A matrix product whose right operand has been through `Panels`."""
+
+    columns: int
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        a, b = inputs
+        return super().infer([a, TensorInfo((*b.shape[:-3], b.shape[-2], self.columns), b.dtype)])
 
 
 @frozen
@@ -142,6 +164,10 @@ class Chain(Composite):
 
     band: int
     """Rows of the last layer's output."""
+    axis: int = 1
+    """Along which the rows lie. Those before it count images."""
+    grain: int = 1
+    """Bands start at multiples of this many rows."""
 
     @property
     def kind(self) -> str:

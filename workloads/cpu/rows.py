@@ -51,7 +51,7 @@ def writes_rows(layer: Layer, x: TensorInfo) -> bool:
     return reach(layer, x) is not None or (head == Resample(1) and x.ndim == 4)
 
 
-def row_count(part: Part) -> int:
+def row_count(part: Part, axis: int = 1) -> int:
     """In one image. A Winograd convolution's rows are rows of tiles."""
-    head, rows = head_of(part.layer), part.output.shape[1]
+    head, rows = head_of(part.layer), part.output.shape[axis]
     return -(-rows // head.window.strides[0]) if isinstance(head, WinogradBackward) else rows

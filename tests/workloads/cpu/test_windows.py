@@ -107,3 +107,25 @@ def test_a_special_value_reaches_only_the_pixels_that_see_it(bench, special, fil
     plan = bench.check(bench.conv(bench.given(image), filters, 3) * 2 + bench.input([filters]))
     assert ("winograd" in plan) == (filters == 32)
     assert (~np.isfinite(bench.results["output0"])).sum() == (9 + 4) * filters
+
+
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(101, 643, 20), (13, 5000, 64), (96, 8, 5)])
+def test_attention(bench, queries, keys, depth):
+    def heads(count):
+        return ops.transpose(bench.input((2, count, 2, depth)), (0, 2, 1, 3))
+
+    scores = ops.matmul(heads(queries), ops.transpose(heads(keys), (0, 1, 3, 2)))
+    weights = ops.softmax(scores * 0.25 + bench.input((2, 1, 1, keys)))
+    explanation = bench.check(ops.transpose(ops.matmul(weights, heads(keys)), (0, 2, 1, 3)))
+    assert ("→ Softmax →" in explanation) == (keys > 8)
+
+
+@pytest.mark.parametrize("columns", [32, 67, 128])
+def test_a_product_of_many_rows_packs_its_right_operand(bench, columns):
+    depth = bench.between(1, 40)
+    a, b = (
+        bench.input((2, 100, depth)),
+        bench.input((*bench.pick((), (2,), (3, 1)), depth, columns)),
+    )
+    explanation = bench.check(ops.relu(ops.matmul(a, b)))
+    assert "Panels" in explanation or columns < 64

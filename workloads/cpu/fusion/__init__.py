@@ -9,6 +9,7 @@ from workloads.cpu.fusion.grouping import group
 from workloads.cpu.fusion.joins import join
 from workloads.cpu.fusion.legalise import legalise, own_conversions
 from workloads.cpu.fusion.lines import across_short_lines
+from workloads.cpu.fusion.panels import use_panels
 from workloads.cpu.fusion.pruning import prune
 from workloads.cpu.fusion.restating import restate
 from workloads.cpu.fusion.tables import tabulate
@@ -26,6 +27,7 @@ def fuse(
         network = rewrite(network, rule, backend)
     network = regroup_channels(carry(prune(network, backend, target), backend, target), backend)
     winograd: list[Rule] = [partial(use_winograd, target)] if may_grow_weights else []
-    for each in (legalise, across_short_lines, *winograd, own_conversions):
+    rules: list[Rule] = [legalise, across_short_lines, *winograd, partial(use_panels, target)]
+    for each in (*rules, own_conversions):
         network = rewrite(network, each, backend)
     return rewrite(chain(group(network, backend), backend), join, backend)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from memory.dtypes import FLOAT32
 from workloads.cpu.layers import (
     Chain,
     Fused,
@@ -12,7 +13,7 @@ from workloads.cpu.layers import (
     WinogradProducts,
 )
 from workloads.cpu.rows import head_of, reach, row_count, writes_rows
-from workloads.layers import Convolution
+from workloads.layers import Convolution, MatMul, Softmax
 from workloads.nodes import Node, Tensor, apply, standing_for
 from workloads.rewrite import Network, Site, rewrite
 
@@ -24,6 +25,9 @@ _FEWEST_BANDS = 4
 _FEWEST_PIXELS = 8
 """In a band. With fewer, fetching the weights once more costs more than the band saves."""
 _MOST_WEIGHTS_PER_PIXEL = 48 << 10
+_QUERY_GRAIN = 12
+"""A multiple of the usual tiles' rows."""
+_FEWEST_QUERIES = 36
 _ON_TILES = (WinogradProducts, WinogradBackward)
 
 
@@ -35,15 +39,22 @@ def chain(network: Network, backend: str) -> Network:
             path = paths.pop(source) if source in paths and _follows(node, network) else []
             paths[node] = path
             path.append(node)
-    chains = {run[-1]: (run, band) for path in paths.values() for run, band in _cut(path)}
+    chains = {
+        run[-1]: (run, Chain(_parts(run), run[-1].output.info, band))
+        for path in paths.values()
+        for run, band in _cut(path)
+    }
+    for node in network.nodes:
+        if node.backend == backend and (run := _attention(node, network)):
+            chains[node] = run, _by_queries(run)
 
     def rule(node: Node, site: Site) -> Tensor | None:
         if site.original not in chains:
             return None
-        run, band = chains[site.original]
+        run, layer = chains[site.original]
         inputs = [site.current(t) for each in run for t in each.inputs[each is not run[0] :]]
         with standing_for(run[0].origin, backend):
-            return apply(Chain(_parts(run), node.output.info, band), *inputs)
+            return apply(layer, *inputs)
 
     return rewrite(network, rule, backend)
 
@@ -55,17 +66,48 @@ def _parts(run: Sequence[Node]) -> tuple[Part, ...]:
 def _follows(node: Node, network: Network) -> bool:
     """Whether it can take its input 0 in bands, and would gain by that."""
     x, layer = node.inputs[0], node.layer
-    if not reach(layer, x.info) or network.readers[x] != [node] or x in node.inputs[1:]:
-        return False
-    if x in network.watched and not isinstance(head_of(layer), _ON_TILES):
-        return False
-    view = layer.views[0] if isinstance(layer, Fused) else None
-    if view and (view.shape != x.shape or not view.is_dense):
+    if not reach(layer, x.info) or not _reads_in_order_and_alone(node, network):
         return False
     if isinstance(head_of(x.layer), WinogradBackward) or isinstance(layer, WinogradForward):
         return False
     # Unchained, threads would exchange all of a Winograd convolution's tiles, twice.
     return x.info.nbytes >= _LARGE_TENSOR or isinstance(head_of(layer), _ON_TILES)
+
+
+def _reads_in_order_and_alone(node: Node, network: Network) -> bool:
+    x, layer = node.inputs[0], node.layer
+    if network.readers[x] != [node] or x in node.inputs[1:]:
+        return False
+    if x in network.watched and not isinstance(head_of(layer), _ON_TILES):
+        return False
+    view = layer.views[0] if isinstance(layer, Fused) else None
+    return not view or (view.shape == x.shape and view.is_dense)
+
+
+def _attention(last: Node, network: Network) -> list[Node]:
+    """A product, its softmax and a product with that, if the scores between them are large."""
+    weights = last.inputs[0]
+    if not isinstance(head_of(last.layer), MatMul) or not (middle := weights.producer):
+        return []
+    if head_of(middle.layer) != Softmax(weights.ndim - 1) or weights.info.nbytes < _LARGE_TENSOR:
+        return []
+    if not (first := middle.inputs[0].producer) or not isinstance(head_of(first.layer), MatMul):
+        return []
+    run = [first, middle, last]
+    fits = last.output.shape[:-1] == weights.shape[:-1] and weights.shape[-2] >= _QUERY_GRAIN
+    is_ours = all(node.backend == last.backend for node in run)
+    return (
+        run
+        if fits and is_ours and all(_reads_in_order_and_alone(n, network) for n in run[1:])
+        else []
+    )
+
+
+def _by_queries(run: Sequence[Node]) -> Chain:
+    *_, queries, keys = run[0].output.shape
+    fitting = _BAND_BYTES // (2 * keys * FLOAT32.itemsize)
+    band = min(queries, max(fitting, _FEWEST_QUERIES)) // _QUERY_GRAIN * _QUERY_GRAIN
+    return Chain(_parts(run), run[-1].output.info, band, run[0].output.ndim - 2, _QUERY_GRAIN)
 
 
 def _cut(path: Sequence[Node]) -> list[tuple[Sequence[Node], int]]:

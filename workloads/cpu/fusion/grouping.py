@@ -11,7 +11,7 @@ from memory.dtypes import FLOAT32
 from workloads.cpu.fusion.expressions import expression_of
 from workloads.cpu.kernels.epilogue import Expression
 from workloads.cpu.kernels.operators import SIMPLE_STEP, nanoseconds
-from workloads.cpu.layers import Fused, WinogradBackward
+from workloads.cpu.layers import Fused, Panels, WinogradBackward
 from workloads.cpu.lowering import LOWERINGS
 from workloads.cpu.lowering.depthwise import is_depthwise
 from workloads.layers import (
@@ -125,7 +125,7 @@ def _alone(node: Node, site: Site) -> Tensor | None:
     ):
         source, view = _look_through(site.original.output, site, lambda view: True)
         return apply(Fused(None, 0, Expression(), (view,), node.output.info), source)
-    if isinstance(layer, Convolution | MatMul | Pool):
+    if isinstance(layer, Convolution | MatMul | Pool | Panels):
         return _fused(site, node, site.original, Expression(), [])
     return None
 
@@ -185,6 +185,8 @@ def _has_adjacent_lanes(view: View) -> bool:
 
 def _head_accepts(head: Node, slot: int) -> Callable[[View], bool]:
     layer = head.layer
+    if isinstance(layer, Panels):
+        return lambda view: True
     if not isinstance(layer, MatMul) and (slot or not isinstance(layer, Convolution | Pool)):
         return lambda view: False
 

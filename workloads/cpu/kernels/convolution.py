@@ -21,8 +21,9 @@ from workloads.cpu.kernels.epilogue import (
 from workloads.cpu.kernels.kernel import Kernel
 from workloads.cpu.kernels.windows import Image, pixel, row_start
 from workloads.cpu.simd import Block, Pointer, Vector, native, splat, unrolled, vector_lanes
+from workloads.cpu.simd.emitter import emit
 from workloads.cpu.simd.halves import CONVERSIONS
-from workloads.cpu.simd.integers import dot
+from workloads.cpu.simd.integers import dealt_order, dot
 from workloads.cpu.simd.values import listed
 from workloads.layers import Window
 
@@ -83,6 +84,8 @@ class TileKernel(Kernel):
     is_edge: bool = False
     half: str = ""
     """The 16-bit float type whose bits the weights are, if any."""
+    is_dealt: bool = False
+    """Whether the weights, bias and operands of whole panels are packed in `dealt_order`."""
 
     @property
     def label(self) -> str:
@@ -292,7 +295,9 @@ class TileKernel(Kernel):
                 value = total + sums[row] if self.needs_sums else total
                 cells.append(Cell(row, v * self.lanes, self.used(args, v, len(totals)), value))
         channel = panel * (args.bias.strides[-1] // self.fold)
-        finish(self.epilogue, args.results, [*at, x, channel], cells, self.lanes)
+        itemsize = args.results.out.data.dtype.itemsize
+        order = dealt_order(emit.target, itemsize) if self.is_dealt and not self.is_edge else None
+        finish(self.epilogue, args.results, [*at, x, channel], cells, self.lanes, order)
 
 
 class _PixelSums(TileKernel):

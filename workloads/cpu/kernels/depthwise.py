@@ -155,8 +155,6 @@ class Depthwise(Kernel):
         @cache
         def load(row: int, offset: int) -> Vector:
             source = pixel(image, start(row), left, offset, not before <= offset < span - after)
-            if self.group > 1 and not emit.target.has_masks:  # the spare lanes may hold anything
-                return (source + channel).load(used).resized(self.block)
             return (source + channel).load(self.block, used)
 
         return load

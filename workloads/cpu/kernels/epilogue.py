@@ -127,12 +127,13 @@ def finish(
 ) -> None:
     """Computes and stores cells of `lanes` elements, whose offsets count from `at`.
 
-    With an `order`, the cells adjoin, and they and the operands hold their elements in that order.
+    With an `order`, each run of cells that long adjoins, and like the operands is in that order.
     """
     readers = [_Reader(operand, at, lanes) for operand in results.operands]
     out, row_stride = locate(results.out, at), results.out.strides[-2]
-    for start in range(0, len(cells), _VECTORS_AT_ONCE):
-        some = cells[start : start + _VECTORS_AT_ONCE]
+    at_once = len(order) // lanes if order else _VECTORS_AT_ONCE
+    for start in range(0, len(cells), at_once):
+        some = cells[start : start + at_once]
         own = [] if some[0].value is None else [[cell.value for cell in some]]
         operands = ([read(cell) for cell in some] for read in readers)
         values = expression.evaluate([*own, *operands], lanes)

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 
@@ -50,7 +51,7 @@ def chain(layer: Chain, site: Site) -> list[Call]:
     links = (Link * len(calls))()
     offset = round_up(8 * (1 + len(calls) + len(outside)), ALIGNMENT)
     for index, (part, call, table) in enumerate(zip(layer.parts, calls, tables, strict=True)):
-        rows = part.output.shape[0] * row_count(part)
+        rows = math.prod(part.output.shape[: layer.axis]) * row_count(part, layer.axis)
         row_bytes = part.output.nbytes // rows if index < len(reaches) else 0
         links[index] = Link(
             passes=call.passes,
@@ -105,17 +106,20 @@ def _lower_parts(
     for index, (part, inputs) in enumerate(with_inputs(layer, site)):
         own = [*outputs[:index][-1:], *map(seen_inside, inputs)]
         band = layer.band if all(each == Reach() for each in reaches[index:]) else 1
-        (call,) = lower(part.layer, replace(site, inputs=own, outputs=[outputs[index]], band=band))
+        inner = replace(site, inputs=own, outputs=[outputs[index]], band=band, row_axis=layer.axis)
+        (call,) = lower(part.layer, inner)
         calls.append(call)
     return calls
 
 
 def _rows_needed(layer: Chain, reaches: Sequence[Reach]) -> list[Array]:
     """For each part, [band, (first, end)] over the rows of all images."""
-    images, counts = layer.output.shape[0], [row_count(part) for part in layer.parts]
+    images = math.prod(layer.output.shape[: layer.axis])
+    counts = [row_count(part, layer.axis) for part in layer.parts]
     bands = counts[-1] // layer.band
     bands -= bands % (4 if bands > 8 else 2) if bands > 2 else 0  # for threads to share evenly
-    cuts = np.arange(bands + 1) * counts[-1] // bands
+    cuts = np.arange(bands + 1) * (counts[-1] // layer.grain) // bands * layer.grain
+    cuts[-1] = counts[-1]
     tables = [np.stack([cuts[:-1], cuts[1:]], 1)]
     for (stride, before, rows), count in zip(reaches[::-1], counts[-2::-1], strict=True):
         tables.insert(0, np.clip((tables[0] - (0, 1)) * stride - before + (0, rows), 0, count))

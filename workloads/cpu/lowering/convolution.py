@@ -8,14 +8,16 @@ from memory import Shape, TensorHandle
 from memory.dtypes import INT16
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.kernel import Call
-from workloads.cpu.layers import WidenedConvolution
+from workloads.cpu.layers import PanelProduct, Panels, WidenedConvolution
 from workloads.cpu.lowering.depthwise import depthwise, is_depthwise
+from workloads.cpu.lowering.elementwise import copy
 from workloads.cpu.lowering.images import planar, with_two_spatial_axes
 from workloads.cpu.lowering.products import POINTWISE, Product, call, with_constant_weights
 from workloads.cpu.lowering.registry import lowers, why_not_numbers
 from workloads.cpu.lowering.site import Port, Site, stride_arguments
 from workloads.cpu.simd import Fixed
 from workloads.layers import Convolution, MatMul
+from workloads.layers.movement import View
 from workloads.views import coalesced
 from workloads.workload import WorkloadInfo
 
@@ -85,11 +87,30 @@ def _rows_and_columns(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[S
     return (1,) * missing + shape, [(0,) * missing + each for each in strides]
 
 
-@lowers(MatMul, takes_epilogue=True)
+@lowers(Panels)
+def panels(layer: Panels, site: Site) -> list[Call]:
+    (b,), width = site.inputs, layer.width
+    *batch, depth, columns = b.shape
+    *outer, down, across = b.strides
+    whole, rest = divmod(columns, width)
+    calls = []
+    for first, count, used in ((0, whole, width), (whole, 1, rest)):
+        shape, start = (*batch, count, depth, used), first * width
+        source = View(shape, (*outer, width * across, down, across), b.view.offset + start * across)
+        target = View(shape, site.out.strides, start * depth)
+        calls += copy(site, b.seen(source), site.out.seen(target))
+    return calls
+
+
+@lowers(MatMul, PanelProduct, takes_epilogue=True)
 def matmul(layer: MatMul, site: Site) -> list[Call]:
     """The right operand is read where it lies, and no extent is compiled in."""
     a, b = site.inputs
     *batch, rows, columns = site.out.shape
+    lanes, panel_stride = site.target.lanes(a.dtype), None
+    if isinstance(layer, PanelProduct):
+        *outside, panel_stride, pitch, _ = b.strides
+        b = b.seen(View((*b.shape[:-3], *b.shape[-2:]), (*outside, pitch, 1)))
 
     def batch_strides(port: Port) -> Shape:
         own = zip(port.shape[:-2], port.strides[:-2], strict=True)
@@ -102,9 +123,10 @@ def matmul(layer: MatMul, site: Site) -> list[Call]:
     product = Product(
         (*lines, 1), rows, columns, a.shape[-1], a.dtype, a, strides[0], (1, rows), strides[1:]
     )
-    tile = product.tile(site, is_packed=False)
-    panel = site.target.lanes(a.dtype) * tile.vectors
-    weights = Operand(data=b.place, strides=(*stride_arguments((*b_strides, 0), 0), Fixed(panel)))
+    tile = product.tile(site, is_packed=False, vectors=panel_stride and b.shape[-1] // lanes)
+    panel = lanes * tile.vectors
+    outer_strides = stride_arguments((*b_strides, 0), 0)
+    weights = Operand(data=b.place, strides=(*outer_strides, panel_stride or Fixed(panel)))
     zeros = TensorHandle.of_constant(np.zeros(columns + panel, a.dtype))
     bias = Operand(data=zeros, strides=(*[Fixed(0)] * len(product.lines), Fixed(panel)))
     size = a.shape[-1] * columns * a.dtype.itemsize

@@ -1,19 +1,18 @@
 """Depthwise convolution and pooling."""
 
 import math
-from dataclasses import replace
 from typing import Any, Literal
 
-from memory import Shape, TensorHandle
+from memory import Shape
 from memory.dtypes import UINT8, DataType
 from workloads.cpu.kernels.depthwise import Depthwise, DepthwiseArguments, tap_groups
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.lowering import packing
+from workloads.cpu.lowering.dealing import can_deal, dealt
 from workloads.cpu.lowering.images import image, planar, with_two_spatial_axes
 from workloads.cpu.lowering.registry import lowers, why_not_numbers
-from workloads.cpu.lowering.site import Port, Site
+from workloads.cpu.lowering.site import Site
 from workloads.cpu.simd import Fixed
-from workloads.cpu.simd.integers import dealt_order
 from workloads.layers import Convolution, Pool, Window
 from workloads.reference.numbers import limits
 from workloads.views import coalesced
@@ -35,30 +34,15 @@ def depthwise(layer: Convolution, site: Site) -> list[Call]:
     filters = weights.value.reshape(-1, *planar(layer.window).size)
     planes = packing.byte_planes(filters) if x.dtype == UINT8 else filters.astype(x.dtype)[None]
     centred = packing.centred_bias(bias.value, filters, layer.zero_point, x.dtype, site.target)
-    # Shuffling constants now spares the kernel shuffling every pixel.
-    varying = [port for port in site.operands if not port.is_table and port.handle.info.size > 1]
-    is_dealt = group > 1 and all(map(_is_per_channel_constant, varying))
-    if is_dealt:
-        order = packing.block_order(len(filters), dealt_order(site.target, x.dtype.itemsize))
+    if is_dealt := group > 1 and can_deal(site):
+        site, order = dealt(site, x.dtype, len(filters))
         planes, centred = planes[:, order], centred[order]
-        operands = [
-            replace(port, handle=TensorHandle.of_constant(port.value.reshape(-1)[order]))
-            if port in varying
-            else port
-            for port in site.operands
-        ]
-        site = replace(site, operands=operands)
     packed = {
         "weights": site.constants.store(packing.pack_depthwise(planes, group, lanes)),
         "bias": site.constants.store(packing.padded(centred, 0, lanes)),
     }
     count, outside = len(planes), layer.zero_point
     return [_call(site, "dot", layer.window, bias.dtype, count, outside, packed, is_dealt)]
-
-
-def _is_per_channel_constant(port: Port) -> bool:
-    is_whole = port.handle.constant is not None and port.handle.info.size == port.shape[-1]
-    return is_whole and port.strides[-1] == 1
 
 
 def _why_not_pool(layer: Pool, info: WorkloadInfo) -> str | None:

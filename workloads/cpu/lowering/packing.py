@@ -1,7 +1,5 @@
 """Weights and biases in the order that the kernels read them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from memory import Array
@@ -88,14 +86,6 @@ def pack_depthwise(planes: Array, group: int, lanes: int) -> Array:
     taps = padded(np.where(is_first, planes[:, :, rows, columns], 0), 1, lanes * group)
     split = taps.reshape(len(planes), -1, lanes * group, len(spots) // group, group)
     return split.transpose(1, 0, 3, 2, 4)
-
-
-def block_order(channels: int, order: Sequence[int]) -> Array:
-    """Indices that put each whole block of channels in `order`, and leave the rest."""
-    indices = np.arange(channels)
-    blocks = indices[: channels - channels % len(order)].reshape(-1, len(order))
-    blocks[:] = blocks[:, order]
-    return indices
 
 
 def byte_planes(weights: Array) -> Array:

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from memory import Array, Shape, TensorHandle
 from memory.allocation import ALIGNMENT
-from memory.dtypes import FLOAT32, INT8, INT16, UINT8, DataType
+from memory.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DataType
 from memory.frozen import frozen
 from workloads.cpu.kernels.convolution import ConvolutionArguments, TileKernel
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.kernel import Call
 from workloads.cpu.lowering import packing
+from workloads.cpu.lowering.dealing import can_deal, dealt
 from workloads.cpu.lowering.images import image, planar
 from workloads.cpu.lowering.site import Port, Site, stride_arguments
 from workloads.cpu.lowering.tiles import CYCLES_PER_NANOSECOND, Problem, Tile, choose_tile
@@ -67,9 +68,10 @@ class Product:
 
     def run_length(self, site: Site) -> int:
         """The most pixels that the kernel does with one panel before it turns to the next."""
-        return site.band * site.out.shape[2] if site.band else self.pixels
+        row = site.out.shape[site.row_axis + 1 : -1][:1]
+        return site.band * math.prod(row) if site.band else self.pixels
 
-    def tile(self, site: Site, *, is_packed: bool = True) -> Tile:
+    def tile(self, site: Site, *, is_packed: bool = True, vectors: int | None = None) -> Tile:
         lanes = site.target.lanes(self.total)
         can_fold = is_packed and self.x_strides[-1] == 1 and self.depth % self.group == 0
         adds_apart = self.group == 2 and not site.target.has_byte_dot
@@ -89,6 +91,7 @@ class Product:
             spare=4 if self.is_crossed else 3 if adds_apart else 1,
             latency=2 if adds_apart else 5,
             is_crossed=self.is_crossed,
+            vectors=vectors,
         )
         if self.total.kind == "f":
             # The fold sets the order of a sum, so no chain, join or epilogue may have a say in it.
@@ -108,31 +111,47 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
     half = site.constants.weight_type if x == FLOAT32 else None
     shape = (product.groups, product.filters, -1, product.depth)
     order = (product.group * tile.fold, lanes // tile.fold, tile.vectors)
+    panel, is_dealt = lanes * tile.vectors, _suits_dealing(site, product, tile)
+    filters: Array | slice = slice(None)
+    if is_dealt:
+        site, filters = dealt(site, site.out.dtype, product.filters - product.filters % panel)
 
     def pack() -> Array:
-        stored = (weights - offset if offset else weights).astype(dtype, copy=False)
+        stored = (weights - offset if offset else weights).astype(dtype, copy=False)[filters]
         narrowed = stored if half is None else packing.as_half(stored, half)
         return packing.pack_panels(narrowed.reshape(shape), *order)
 
-    packed = site.constants.derived(weights, (dtype, shape, order), pack)
+    packed = site.constants.derived(
+        weights, (dtype, shape, order, is_dealt and site.out.dtype), pack
+    )
     centred = packing.centred_bias(bias, weights, product.zero_point, x, site.target)
     if product.is_crossed:
         centred = centred - packing.crossed_products(weights)
-    biases = packing.pack_bias(centred.reshape(product.groups, -1), tile.fold, lanes)
+    biases = packing.pack_bias(centred[filters].reshape(product.groups, -1), tile.fold, lanes)
 
     def by_group(handle: TensorHandle, panel_stride: int) -> Operand:
         outer = [0] * len(product.lines)
         outer[0] = handle.info.shape[1] if product.groups > 1 else 0
         return Operand(data=handle, strides=(*stride_arguments(outer, 0), Fixed(panel_stride)))
 
-    panel, size = lanes * tile.vectors, packed.info.nbytes // product.groups
+    size = packed.info.nbytes // product.groups
     bias_operand = by_group(site.constants.store(biases), panel)
     weight_operand = by_group(packed, panel * product.steps * product.group // tile.fold)
     made = call(site, product, tile, weight_operand, bias_operand, size, offset)
-    if half is None or packed.info.dtype == x:
-        return made
     assert isinstance(made.kernel, TileKernel)
-    return replace(made, kernel=replace(made.kernel, half=half.name))
+    halves = "" if half is None or packed.info.dtype == x else half.name
+    return replace(made, kernel=replace(made.kernel, half=halves, is_dealt=is_dealt))
+
+
+def _suits_dealing(site: Site, product: Product, tile: Tile) -> bool:
+    """Whether each row of the tile packs into whole registers."""
+    size = site.out.dtype.itemsize
+    packs = product.total == INT32 and size < 4 and tile.vectors % (4 // size) == 0
+    is_plain = (
+        product.groups == tile.fold == 1
+        and product.filters >= tile.vectors * site.target.lanes(INT32)
+    )
+    return packs and is_plain and can_deal(site)
 
 
 def call(

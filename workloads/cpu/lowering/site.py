@@ -86,7 +86,8 @@ class Site:
     operands: Sequence[Port] = ()
     """The epilogue's."""
     band: int | None = None
-    """In a chain: the fewest rows of the output's second axis that one call may be asked for."""
+    """In a chain: the fewest rows of the output that one call may be asked for."""
+    row_axis: int = 1
 
     @property
     def out(self) -> Port:

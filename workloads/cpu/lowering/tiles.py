@@ -36,6 +36,8 @@ class Problem(NamedTuple):
     latency: int
     """Cycles before a sum can be added to again."""
     is_crossed: bool
+    vectors: int | None
+    """In a panel, if that is settled already."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,7 +48,7 @@ def choose_tile(problem: Problem, target: Target) -> Tile:
             for fold in problem.folds
             for vectors in [-(-problem.filters * fold // problem.lanes)]
             for wide in range(1, min(vectors, 8) + 1)
-            if wide == vectors or wide % fold == 0
+            if (wide == vectors or wide % fold == 0) and problem.vectors in (None, wide)
             for rows in _rows(problem, wide, target.registers - problem.spare)
         ),
         key=lambda tile: tile.cycles,
