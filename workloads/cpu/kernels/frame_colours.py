@@ -62,10 +62,8 @@ def by_matrix(colours: Colours, samples: list[Vector]) -> list[Vector]:
 @unrolled
 def is_plain(args: Any) -> Any:
     """Whether the three levels are the three samples, in their order or in reverse."""
-    if len(matrix := _matrix(args)) != 3:
-        return False
     is_so: Any = True
-    for row, source in zip(matrix, _plain_order(args), strict=True):
+    for row, source in zip(_matrix(args), _plain_order(args), strict=True):
         for index, factor in enumerate(row):
             is_so &= _is_zero(factor - select(source == index, 1, 0))
     return is_so
@@ -83,15 +81,13 @@ def plain_recipe(args: Any) -> Recipe:
 
 @unrolled
 def as_they_are(colours: Colours, samples: list[Vector]) -> list[Vector]:
-    return samples[: len(colours)]
+    return samples
 
 
 @unrolled
 def is_yuv(args: Any) -> Any:
     """Whether all three levels rise with luma, and the outer two take one chroma each."""
-    if len(matrix := _matrix(args)) != 3:
-        return False
-    (_, a, b, _), _, (_, c, d, _) = matrix
+    (_, a, b, _), _, (_, c, d, _) = matrix = _matrix(args)
     is_so = (_is_zero(a) & _is_zero(d)) | (_is_zero(b) & _is_zero(c))
     for row in matrix:
         is_so &= row[0] > 0.5
@@ -114,7 +110,7 @@ def yuv_recipe(args: Any) -> Recipe:
 @unrolled
 def from_yuv(colours: Colours, samples: list[Vector]) -> list[Vector]:
     (luma, *chroma), levels = samples, []
-    for (*factors, black, white), used in zip(colours, ((0,), (0, 1), (1,)), strict=False):
+    for (*factors, black, white), used in zip(colours, ((0,), (0, 1), (1,)), strict=True):
         level = luma
         for index in used:
             level = fma(chroma[index], factors[index], level)

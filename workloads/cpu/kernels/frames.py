@@ -65,6 +65,7 @@ class Frames(Kernel):
     """A unit of work is one output row. Sizes, strides and formats are all read at run time."""
 
     lanes: int
+    is_grey: bool
 
     @property
     def label(self) -> str:
@@ -72,17 +73,31 @@ class Frames(Kernel):
 
     @native
     def run(self, args: FrameArguments, begin: int, end: int, scratch: Pointer) -> int:
-        if not _pairs_fit_words(args):
+        if not (_pairs_fit_words(args) and self.bilinear(args, begin, end, scratch)):
             self.by_bytes(args, begin, end)
-        elif is_yuv(args) and _chroma_is_interleaved(args):
-            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1))
-        elif is_yuv(args):
-            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1, 2))
-        elif is_plain(args):
-            self.by_words(args, begin, end, scratch, plain_recipe(args), as_they_are, (0, 1, 2))
-        else:
-            self.by_words(args, begin, end, scratch, matrix_recipe(args), by_matrix, (0, 1, 2))
         return 0
+
+    @property
+    def bilinear(self) -> Any:
+        """The routine that tries `by_words`, and says whether it could. Only one is compiled."""
+        return self.in_grey if self.is_grey else self.in_colour
+
+    @native
+    def in_grey(self, args: FrameArguments, begin: int, end: int, scratch: Pointer) -> bool:
+        self.by_words(args, begin, end, scratch, matrix_recipe(args), by_matrix, (0, 1, 2))
+        return True
+
+    @native
+    def in_colour(self, args: FrameArguments, begin: int, end: int, scratch: Pointer) -> bool:
+        if is_plain(args):
+            self.by_words(args, begin, end, scratch, plain_recipe(args), as_they_are, (0, 1, 2))
+        elif not is_yuv(args):
+            return False
+        elif _chroma_is_interleaved(args):
+            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1))
+        else:
+            self.by_words(args, begin, end, scratch, yuv_recipe(args), from_yuv, (0, 1, 2))
+        return True
 
     @native
     def by_words(

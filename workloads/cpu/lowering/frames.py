@@ -28,4 +28,5 @@ def read_frame(layer: ReadFrame, site: Site) -> list[Call]:
         out=site.out.place,
     )
     time, scratch = layer.height * room * _NANOSECONDS_PER_PIXEL, room * SCRATCH_BYTES_PER_COLUMN
-    return [Call(Frames(lanes), arguments, layer.height, time, scratch=scratch)]
+    kernel = Frames(lanes, is_grey=len(layer.gains) == 1)
+    return [Call(kernel, arguments, layer.height, time, scratch=scratch)]
