@@ -20,7 +20,9 @@ from PIL import Image
 
 import pipeline
 from pipeline.cli.preview import Preview
+from tests.support.browser import chromium_browser
 from tests.support.corpus import corpus_file
+from tests.support.probes import wait_until
 from tests.support.videos import write_video
 
 # One box, the lower right quarter, whose score is the picture's brightness.
@@ -166,28 +168,67 @@ def test_the_preview_page_keeps_names_as_text_and_answers_only_to_loopback():
             assert (absent.status, foreign.status) == (404, 403)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_preview_is_live_and_a_signal_leaves_valid_files(stop):
-    write_video("long.mov", [np.full((100, 100, 3), 204)] * 1200)
-    line = f"{RUN} long.mov --live --json --preview-at 0 -o out.mp4 --save out.npz"
-    with subprocess.Popen(
-        [sys.executable, "-m", "pipeline", *line.split()],
-        env=os.environ | {"PYTHONPATH": str(Path(pipeline.__file__).parents[1])},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as child:
+@contextmanager
+def previewing(line, stop=signal.SIGINT):
+    """The command's process and its preview's port. On leaving, it is sent `stop`."""
+    with (
+        open("lines.jsonl", "w") as lines,
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "pipeline",
+                *f"{RUN} {line} --live --json --preview-at 0".split(),
+            ],
+            env=os.environ | {"PYTHONPATH": str(Path(pipeline.__file__).parents[1])},
+            stdout=lines,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as child,
+    ):
         try:
             found = filter(
                 None, (re.search(r"preview at .*:(\d+)/", note) for note in child.stderr)
             )
-            with get(int(next(found)[1]), "/0.mjpeg") as response:
-                received = b""
-                while received.count(b"--frame") < 4:
-                    received += response.read1()
+            yield child, int(next(found)[1])
         finally:
             child.send_signal(stop)
-        lines = list(map(json.loads, child.stdout))
+            child.communicate()
+
+
+@pytest.mark.slow
+def test_a_browser_shows_each_source_moving_under_its_name():
+    names = ["blinking.mov", "<b>dark.mov"]
+    write_video(names[0], [np.full((100, 100, 3), level) for level in [204] * 5 + [51] * 5] * 300)
+    write_video(names[1], [np.full((60, 80, 3), 51)] * 3000)
+    with chromium_browser() as browser, previewing(" ".join(names)) as (_, port):
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(home := f"http://127.0.0.1:{port}/", wait_until="domcontentloaded")
+        page.wait_for_function("[...document.images].map(i => i.naturalWidth).join() == '100,80'")
+        assert page.locator("figcaption").all_text_contents() == names
+
+        def is_boxed():
+            return has_box(
+                Image.open(io.BytesIO(page.locator("img").first.screenshot())).convert("RGB")
+            )
+
+        for expected in (True, False, True):
+            wait_until(lambda expected=expected: is_boxed() == expected)
+    assert all(url.startswith(home) for url in requests)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_preview_is_live_and_a_signal_leaves_valid_files(stop):
+    write_video("long.mov", [np.full((100, 100, 3), 204)] * 1200)
+    with (
+        previewing("long.mov -o out.mp4 --save out.npz", stop) as (child, port),
+        get(port, "/0.mjpeg") as response,
+    ):
+        received = b""
+        while received.count(b"--frame") < 4:
+            received += response.read1()
+    lines = list(map(json.loads, Path("lines.jsonl").read_text().splitlines()))
     assert child.returncode == 128 + stop
     assert has_box(Image.open(io.BytesIO(received.split(b"image/jpeg\r\n\r\n")[1])))
     with av.open("out.mp4") as video, np.load("out.npz") as saved:

@@ -1,31 +1,22 @@
 """The report, in headless Chromium."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 import pipeline
 from pipeline.trace import compare, html_report, record
+from tests.support.browser import chromium_browser
 from tests.support.faults import IMAGE, float_model, quantized_model
 
 pytestmark = pytest.mark.slow
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- $data"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+    with chromium_browser() as launched:
+        yield launched
 
 
 @pytest.fixture
