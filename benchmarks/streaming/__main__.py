@@ -42,8 +42,8 @@ def preprocessing(models: Models = None, threads: int = 1, seconds: float = 1) -
     """ImageInput alone, and how far it is from OpenCV's result."""
     compare(models, partial(speed.preprocessing, threads=threads, seconds=seconds))
     for size in (96, 128, 224, 300):
-        errors = speed.level_errors(size)
-        print(f"{size}×{size}: at most {errors.max()} levels apart, {errors.mean():.2f} on average")
+        for name, errors in speed.level_errors(size).items():
+            print(f"{size}×{size}, {name}: at most {errors.max()} levels, mean {errors.mean():.2f}")
 
 
 @app.command()
@@ -71,9 +71,9 @@ def memory(frames: int = 100_000) -> None:
 
 
 @app.command()
-def idle(models: Models = None, seconds: float = 10) -> None:
+def idle(models: Models = None, seconds: float = 12, copy: bool = True) -> None:
     """CPU time for each frame at 5 fps."""
-    compare(models, partial(endurance.cpu_seconds, seconds=seconds))
+    compare(models, partial(endurance.cpu_seconds, seconds=seconds, copy=copy))
 
 
 if __name__ == "__main__":

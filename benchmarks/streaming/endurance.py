@@ -3,14 +3,18 @@
 import itertools
 import mmap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import anyio
 
 import pipeline
 from benchmarks.streaming.subjects import Subject, nv12_1080p
 from memory import Array
+
+_ROUNDS = 3
 
 
 def camera(fps: float, seconds: float) -> Iterator[Array]:
@@ -44,24 +48,34 @@ async def resident_bytes(model: pipeline.Model, video: Path, frames: int) -> dic
                     return found
 
 
-def cpu_seconds(subject: Subject, seconds: float) -> dict[str, float]:
-    """For each frame at 5 fps. The work itself is `run_sync` on one thread."""
-    alone, found = subject.load(1), {}
+def cpu_seconds(subject: Subject, seconds: float, *, copy: bool) -> dict[str, float]:
+    """For each frame at 5 fps. The work itself is `run_sync` on one thread at the same rate, since
+    any code is slower after a pause. With `copy`, it also copies the frame, as the stream does.
+    """
+    alone, model = subject.load(1), subject.load()
 
     def work(fps: float, seconds: float) -> Iterator[float]:
         for frame in camera(fps, seconds):
-            alone.run_sync(frame)
+            alone.run_sync(frame.copy() if copy else frame)
             yield time.process_time()
 
-    async def streamed(model: pipeline.Model) -> list[float]:
-        async with model.stream(camera(5, seconds), live=True, copy=False) as results:
+    async def awaited(seconds: float) -> list[float]:
+        async with model.stream(camera(5, seconds), live=True, copy=copy) as results:
             return [time.process_time() async for _ in results]
 
-    for name, clocks in {
-        "work at 5 fps": list(work(5, seconds)),
-        "work back to back": list(work(1e6, 1e-4)),
-        "stream": anyio.run(streamed, subject.load()),
-        "stream, threads=1": anyio.run(streamed, alone),
-    }.items():
-        found[name] = (clocks[-1] - clocks[1]) / (len(clocks) - 2)
-    return found
+    def iterated(seconds: float) -> list[float]:
+        with model.stream(camera(5, seconds), live=True, copy=copy) as results:
+            return [time.process_time() for _ in results]
+
+    ways: dict[str, Callable[[float], list[float]]] = {
+        "work at 5 fps": lambda seconds: list(work(5, seconds)),
+        "work back to back": lambda _: list(work(1e6, 1e-4)),
+        "async for": partial(anyio.run, awaited),
+        "for": iterated,
+    }
+    each: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(_ROUNDS):
+        for name, way in ways.items():
+            clocks = way(seconds / _ROUNDS)
+            each[name] += [after - before for before, after in itertools.pairwise(clocks[1:])]
+    return {name: fmean(times) for name, times in each.items()}

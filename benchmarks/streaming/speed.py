@@ -33,12 +33,15 @@ Times = dict[str, float]
 """In seconds: ours, and then the best of each baseline."""
 
 
-def level_errors(size: int) -> Array:
+def level_errors(size: int) -> dict[str, Array]:
     """From OpenCV's conversion and INTER_LINEAR, for each photograph as 1080p NV12."""
     info, image = TensorInfo((size, size, 3), "uint8"), pipeline.ImageInput(pixel_format="nv12")
     frames = [nv12_1080p(photograph) for photograph in PHOTOGRAPHS]
-    ours = np.array([pipeline.preprocess(frame, info, image) for frame in frames], int)
-    return np.abs(ours - [convert_first(frame, (size, size)) for frame in frames])
+    expected = np.array([convert_first(frame, (size, size)) for frame in frames], int)
+    return {
+        "pipeline": np.abs(expected - [pipeline.preprocess(x, info, image) for x in frames]),
+        "resize first": np.abs(expected - [resize_first(x, (size, size)) for x in frames]),
+    }
 
 
 def preprocessing(subject: Subject, threads: int, seconds: float) -> Times:
