@@ -172,7 +172,7 @@ def test_the_preview_page_keeps_names_as_text_and_answers_only_to_loopback():
 def previewing(line, stop=signal.SIGINT):
     """The command's process and its preview's port. On leaving, it is sent `stop`."""
     with (
-        open("lines.jsonl", "w") as lines,
+        Path("lines.jsonl").open("w") as lines,
         subprocess.Popen(
             [
                 sys.executable,
