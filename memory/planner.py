@@ -7,6 +7,7 @@ if every step that uses the one is an ancestor of every step that writes the oth
 import bisect
 import functools
 import heapq
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -17,6 +18,8 @@ from memory.frozen import frozen
 
 _MOST_PACKED = 600
 """Packing is tighter than recycling, but takes time with the square of the buffers."""
+_MOST_RETRIES = 8
+_CLOSE_ENOUGH = 1.02
 
 
 @frozen
@@ -39,29 +42,51 @@ def plan_memory(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[i
 
 
 def _packed(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[int]]) -> MemoryPlan:
-    """Largest first, each in the lowest gap that fits."""
+    """Largest first. Then again, with whichever ended up on top going first."""
     ancestors: list[int] = []  # sets of steps, as bits
     for direct in predecessors:
         ancestors.append(_union(ancestors[step] | 1 << step for step in direct))
     users = [_union(1 << step for step in (*each.writers, *each.readers)) for each in buffers]
     not_before = [_union(~ancestors[step] for step in each.writers) for each in buffers]
+    sizes = [round_up(each.nbytes, ALIGNMENT) for each in buffers]
 
-    offsets = [0] * len(buffers)
-    placed: list[tuple[int, int, int]] = []
-    for index in sorted(range(len(buffers)), key=lambda index: -buffers[index].nbytes):
-        size, offset = round_up(buffers[index].nbytes, ALIGNMENT), 0
-        for start, end, other in placed:
-            if start >= offset + size:
-                break
-            if (
-                end > offset
-                and users[other] & not_before[index]
-                and users[index] & not_before[other]
-            ):
-                offset = end
-        offsets[index] = offset
-        bisect.insort(placed, (offset, offset + size, index))
-    return MemoryPlan(tuple(offsets), max((end for _, end, _ in placed), default=0))
+    def in_lowest_gaps(order: Sequence[int]) -> MemoryPlan:
+        offsets = [0] * len(buffers)
+        placed: list[tuple[int, int, int]] = []
+        for index in order:
+            size, offset = sizes[index], 0
+            for start, end, other in placed:
+                if start >= offset + size:
+                    break
+                if (
+                    end > offset
+                    and users[other] & not_before[index]
+                    and users[index] & not_before[other]
+                ):
+                    offset = end
+            offsets[index] = offset
+            bisect.insort(placed, (offset, offset + size, index))
+        return MemoryPlan(tuple(offsets), max((end for _, end, _ in placed), default=0))
+
+    order = sorted(range(len(buffers)), key=lambda index: -sizes[index])
+    best = latest = in_lowest_gaps(order)
+    enough = _most_live(users, sizes) * _CLOSE_ENOUGH
+    for _ in range(min(_MOST_RETRIES, _MOST_PACKED // (len(buffers) + 1))):
+        if best.nbytes <= enough:
+            break
+        top = max(order, key=lambda index: latest.offsets[index] + sizes[index])
+        order.insert(0, order.pop(order.index(top)))
+        latest = in_lowest_gaps(order)
+        best = min(best, latest, key=lambda plan: plan.nbytes)
+    return best
+
+
+def _most_live(users: Sequence[int], sizes: Sequence[int]) -> int:
+    """Bytes, if the steps run in turn. No plan can take fewer."""
+    changes = []
+    for steps, size in zip(users, sizes, strict=True):
+        changes += [((steps & -steps).bit_length() - 1, size), (steps.bit_length(), -size)]
+    return max(itertools.accumulate(size for _, size in sorted(changes)), default=0)
 
 
 def _recycled(buffers: Sequence[Lifetime], predecessors: Sequence[Collection[int]]) -> MemoryPlan:

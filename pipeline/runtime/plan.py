@@ -102,8 +102,8 @@ class Plan:
         """The bytes that each run takes in other spaces than the host's, in their bases' order."""
         self.tensor_bytes = self.spaces.pop(HOST)
         scratch = max((step.call.scratch for step in self.steps if step.call), default=0)
-        gap = _PREFETCH_REACH if scratch > _PREFETCH_REACH // 2 and self.seats > 1 else 0
-        self.scratch_bytes = round_up(scratch, ALIGNMENT) + gap
+        self._gap = _PREFETCH_REACH if scratch > _PREFETCH_REACH // 2 and self.seats > 1 else 0
+        self.scratch_bytes = round_up(scratch, ALIGNMENT) + self._gap
         for workload in self.workloads.values():
             workload.post_allocation_configure()
         self._drop_repacked_constants()
@@ -128,7 +128,7 @@ class Plan:
 
     @property
     def arena_bytes(self) -> int:
-        return self.tensor_bytes + self.seats * self.scratch_bytes
+        return self.tensor_bytes + self.seats * self.scratch_bytes - self._gap
 
     def _drop_repacked_constants(self) -> None:
         inputs: set[TensorHandle] = set()

@@ -82,3 +82,10 @@ def test_a_buffer_with_two_writers_waits_for_both():
     old, joined = Lifetime(64, [0], [1]), Lifetime(64, [2, 3], [4])
     assert plan_memory([old, joined], [[], [0], [1], [], [2, 3]]).nbytes == 128
     assert plan_memory([old, joined], [[], [0], [1], [1], [2, 3]]).nbytes == 64
+
+
+def test_a_chain_that_largest_first_packs_badly_takes_no_more_than_is_live():
+    sizes = [640, 576, 576, 640]  # each is read by the step after its own
+    buffers = [Lifetime(size, [step], [step + 1]) for step, size in enumerate(sizes)]
+    plan = planner._packed(buffers, [[], [0], [1], [2], [3]])
+    assert plan.nbytes == 640 + 576
