@@ -84,8 +84,9 @@ def test_a_buffer_with_two_writers_waits_for_both():
     assert plan_memory([old, joined], [[], [0], [1], [1], [2, 3]]).nbytes == 64
 
 
-def test_a_chain_that_largest_first_packs_badly_takes_no_more_than_is_live():
+def test_a_chain_that_largest_first_packs_badly_takes_no_more_than_is_live(monkeypatch):
+    monkeypatch.setattr(planner, "_MOST_PACKED", 600)
     sizes = [640, 576, 576, 640]  # each is read by the step after its own
     buffers = [Lifetime(size, [step], [step + 1]) for step, size in enumerate(sizes)]
-    plan = planner._packed(buffers, [[], [0], [1], [2], [3]])
+    plan = plan_memory(buffers, [[], [0], [1], [2], [3]])
     assert plan.nbytes == 640 + 576
