@@ -3,15 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-all test-arm fuzz lint bench
+.PHONY: help demo test test-all test-arm test-emulated fuzz lint bench
 
 help:
-	@echo "make demo      classify bundled photographs, or SOURCE=video.mp4 or SOURCE=/dev/video0"
-	@echo "make test      lint, check types and imports, and run the tests"
-	@echo "make test-all  the same, with the slow tests"
-	@echo "make test-arm  set up qemu and an aarch64 Python (Debian only), and run the NEON tests"
-	@echo "make fuzz      fuzz both importers and the server; ARGS=--help lists the options"
-	@echo "make bench     time the engine beside its peers; ARGS=--help lists the options"
+	@echo "make demo           classify bundled photographs, or SOURCE=video.mp4 or SOURCE=/dev/video0"
+	@echo "make test           lint, check types and imports, and run the quick tests"
+	@echo "make test-all       the same, then the slow tests: soaks, and kernels for each target of this CPU"
+	@echo "make test-arm       set up qemu and an aarch64 Python (Debian only), and run the NEON tests"
+	@echo "make test-emulated  run the kernel tests for each target that this CPU lacks"
+	@echo "make fuzz           fuzz both importers and the server; ARGS=--help lists the options"
+	@echo "make bench          time the engine beside its peers; ARGS=--help lists the options"
 
 # SOURCE reaches the command through the environment, so that spaces and quotes in it are safe.
 demo: $(VENV)/.installed-demo
@@ -20,8 +21,16 @@ demo: $(VENV)/.installed-demo
 test: lint
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: lint $(VENV)/.installed-ray
-	$(BIN)/pytest -n 2
+# The soaks and Ray keep every core busy and have deadlines, so they run by themselves.
+ALONE := tests/pipeline/runtime/test_soak.py tests/examples/test_services.py
+
+# One emulated target stands for the rest, since each takes minutes.
+test-all: test $(VENV)/.installed-ray
+	$(BIN)/pytest -n 2 --dist worksteal -m slow -k "not emulated or avx512-vbmi" $(ALONE:%=--ignore=%)
+	$(BIN)/pytest -m slow $(ALONE)
+
+test-emulated: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -k emulated
 
 test-arm: $(VENV)/.installed-dev build/arm/python
 	$(BIN)/pytest tests/arm
