@@ -128,6 +128,12 @@ def test_every_type_comes_back_as_it_went(client, is_binary):
         assert result.as_numpy(f"y_{name}").tobytes() == x.tobytes(), name
 
 
+def test_json_that_was_saved_with_a_byte_order_mark(server):
+    body = json.dumps(request_for([0.5], id="thé"), ensure_ascii=False).encode("utf-8-sig")
+    answer = server.client.post(NEGATE, content=body).json()
+    assert (answer["id"], answer["outputs"][0]["data"]) == ("thé", [-0.5])
+
+
 def binary(size, data, shape=(1,), length=None):
     entry = {"name": "x", "datatype": "FP32", "shape": shape}
     head = json.dumps({"inputs": [entry | {"parameters": {"binary_data_size": size}}]}).encode()
@@ -144,6 +150,8 @@ BAD = [
     ({"content": b""}, 400, "not JSON"),
     ({"content": b"\xff\xfe\xff"}, 400, "not JSON"),
     ({"content": b"[" * 100_000}, 400, "not JSON"),
+    ({"content": b'{"id": "\\ud800"}'}, 400, "not JSON"),
+    ({"content": b"9" * 5000}, 400, "not JSON"),
     ({"json": []}, 400, "an object"),
     ({"json": {}}, 400, "'inputs' to be a list"),
     ({"json": {"inputs": []}}, 400, "'x' is missing"),
