@@ -11,10 +11,11 @@ from pipeline.stream.errors import SourceError, from_extra, redacted
 from pipeline.stream.frames import Frame
 
 with from_extra("camera"):
+    from PIL import ExifTags, ImageOps, UnidentifiedImageError
     from PIL import Image as Image
-    from PIL import ImageOps, UnidentifiedImageError
 
 _FOLDER_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "TIFF", "WEBP")
+_BAND_ROWS = 32
 
 
 def is_picture(source: str | Path) -> bool:
@@ -41,7 +42,12 @@ def pictures_in(folder: Path) -> list[Path]:
 
 def frame_of_picture(picture: Image.Image | str | os.PathLike[str]) -> Frame:
     plain = _plain(picture) if isinstance(picture, Image.Image) else read_picture(picture)
-    return Frame.of(np.asarray(plain))
+    pixels = np.empty((plain.height, plain.width, 3), np.uint8)
+    # Pillow hands pixels over through two copies, which for a band stay in the cache.
+    for top in range(0, plain.height, _BAND_ROWS):
+        bottom = min(top + _BAND_ROWS, plain.height)
+        pixels[top:bottom] = np.asarray(plain.crop((0, top, plain.width, bottom)))
+    return Frame.of(pixels)
 
 
 def read_picture(path: str | os.PathLike[str]) -> Image.Image:
@@ -55,7 +61,10 @@ def read_picture(path: str | os.PathLike[str]) -> Image.Image:
 
 def _plain(picture: Image.Image) -> Image.Image:
     """RGB, turned as its EXIF tag says, and laid on white where it is transparent."""
-    picture = _eight_bit(ImageOps.exif_transpose(picture))
+    picture.load()
+    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # or else it would only be copied
+        picture = ImageOps.exif_transpose(picture)
+    picture = _eight_bit(picture)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))

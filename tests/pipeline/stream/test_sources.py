@@ -27,6 +27,13 @@ def saved_and_read(path, picture, **options):
     return np.asarray(read)
 
 
+@pytest.mark.parametrize("height", [1, 64, 101])
+def test_every_row_of_a_picture_is_read(tmp_path, height):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, 5, 3), np.uint8)
+    read = saved_and_read(tmp_path / "a.png", Image.fromarray(pixels))
+    np.testing.assert_array_equal(read, pixels)
+
+
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (8, 1), (3, 2), (6, 3)])
 def test_exif_rotation(tmp_path, orientation, turns):
     exif = Image.Exif()
