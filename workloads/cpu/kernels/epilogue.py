@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from memory.dtypes import DataType
+from memory.dtypes import FLOAT32, DataType
 from memory.frozen import frozen
 from workloads.cpu.kernels.operators import implementation, is_scalar
 from workloads.cpu.simd import Block, Pointer, Vector, join, unrolled, vector_lanes
 from workloads.cpu.simd.integers import saturate
+from workloads.cpu.simd.ordering import parked
 
 # As many vectors as pack into one of bytes.
 _VECTORS_AT_ONCE = 4
@@ -30,6 +31,10 @@ class Expression:
     def is_scalar(self) -> bool:
         return any(is_scalar(step.operator, step.dtype) for step in self.steps)
 
+    @property
+    def needs_all_registers(self) -> bool:
+        return any(_is_long(step.operator, step.dtype) for step in self.steps)
+
     def evaluate(self, inputs: Sequence[Sequence[Any]], lanes: int) -> Sequence[Vector]:
         """Each step works on whole registers of its widest type, across the cells."""
         cells = len(inputs[0])
@@ -42,9 +47,18 @@ class Expression:
             arguments = [_regrouped(column, vectors, count * lanes) for column in columns]
             if name == "saturate":
                 values.append(saturate(dtype, *arguments))
+            elif _is_long(name, dtype) and 1 < vectors <= _VECTORS_AT_ONCE:
+                each = count * lanes // vectors
+                together = join([x.spread(each) for x in arguments[0]])
+                values.append(implementation(name, dtype)(together).split(each))
             else:
                 values.append(_applied(implementation(name, dtype), arguments))
         return _regrouped(values[-1], count, count * lanes)[:cells]
+
+
+def _is_long(operator: str, dtype: DataType) -> bool:
+    """Whether it is a long chain of steps, best done on several registers abreast."""
+    return dtype == FLOAT32 and operator in ("erf", "sigmoid", "tanh")
 
 
 def _applied(operator: Callable[..., Vector], arguments: Sequence[Sequence[Any]]) -> list[Vector]:
@@ -132,11 +146,14 @@ def finish(
     readers = [_Reader(operand, at, lanes) for operand in results.operands]
     out, row_stride = locate(results.out, at), results.out.strides[-2]
     at_once = len(order) // lanes if order else _VECTORS_AT_ONCE
+    waiting = [cell.value for cell in cells if cell.value is not None]
+    room = parked(waiting) if expression.needs_all_registers and waiting[at_once:] else None
     for start in range(0, len(cells), at_once):
-        some = cells[start : start + at_once]
-        own = [] if some[0].value is None else [[cell.value for cell in some]]
+        some, own = cells[start : start + at_once], waiting[start : start + at_once]
+        if room is not None:
+            own = [(room + i * v.lanes).load(v.lanes) for i, v in enumerate(own, start)]
         operands = ([read(cell) for cell in some] for read in readers)
-        values = expression.evaluate([*own, *operands], lanes)
+        values = expression.evaluate([own, *operands] if own else [*operands], lanes)
         if order:
             whole = join([value.spread(lanes) for value in values])
             values = whole.shuffle(sorted(range(len(order)), key=order.__getitem__)).split(lanes)

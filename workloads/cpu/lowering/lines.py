@@ -21,6 +21,9 @@ from workloads.layers import ArgReduce, Layer, Reduce, Softmax, Standardize
 from workloads.views import coalesced
 from workloads.workload import WorkloadInfo
 
+_LONG_LINE = 16
+"""In vectors. From there, two at a time hide the wait for each sum."""
+
 
 def _call(
     site: Site,
@@ -44,6 +47,9 @@ def _call(
     lanes = site.target.vector_bytes // max(4, x.dtype.itemsize)
     if not along:
         lanes = min(lanes * vectors, 1 << inner.bit_length() - 1)
+    steps = -(-length // lanes) if along else length
+    if along and steps >= _LONG_LINE:
+        lanes *= 2
     arguments = LineArguments(
         outer=outer,
         length=length,
@@ -53,7 +59,6 @@ def _call(
         results=site.results(strides),
     )
     units = math.prod(outer) * -(-inner // lanes)
-    steps = -(-length // lanes) if along else length
     time = units * (steps + 4 * along) * passes * max(1, lanes * x.dtype.itemsize / 64)
     time += site.epilogue_nanoseconds(lanes)
     return Call(kernel(along, lanes, x.dtype, site.epilogue), arguments, units, time)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from memory.dtypes import FLOAT32, FLOAT64, INT16, INT32, INT64
 from workloads.cpu.simd.emitter import INDEX, emit
+from workloads.cpu.simd.ordering import abreast
 from workloads.cpu.simd.routines import unrolled
 from workloads.cpu.simd.values import Vector, either, fma, select, splat
 
@@ -33,7 +34,7 @@ _ARCTAN = (
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     total = splat(coefficients[0], FLOAT32)
     for coefficient in coefficients[1:]:
-        total = fma(total, x, coefficient)
+        total = abreast(fma(total, x, coefficient))
     return total
 
 

@@ -1,0 +1,38 @@
+"""Hints on the order of instructions. None of them changes a value.
+
+To save registers, LLVM finishes one vector's long chain of steps before it starts the next. The
+core then waits for each step, as it cannot see far enough ahead to overlap the chains.
+"""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from workloads.cpu.simd.emitter import ADDRESS, VOID, WORD, emit
+from workloads.cpu.simd.pointers import Pointer
+from workloads.cpu.simd.values import Vector, join
+
+
+def abreast(x: Vector) -> Vector:
+    """Has all the registers of a wide vector reach this point before any goes on."""
+    parts = x.split(emit.target.lanes(x.dtype))
+    if len(parts) == 1 or emit.target.machine != "x86_64":
+        return x
+    codes = [part.code for part in parts]
+    types = [code.type for code in codes]
+    tied = ",".join(["=v"] * len(parts) + list(map(str, range(len(parts)))))
+    signature = ir.FunctionType(ir.LiteralStructType(types), types)
+    same = emit.builder.asm(signature, "", tied, codes, side_effect=False)
+    return join([part.like(emit.builder.extract_value(same, i)) for i, part in enumerate(parts)])
+
+
+def parked(vectors: Sequence[Vector]) -> Pointer:
+    """Puts them end to end on the stack, which frees their registers until they are loaded."""
+    builder, first = emit.builder, vectors[0]
+    with builder.goto_entry_block():
+        slot = builder.alloca(first.code.type, len(vectors))
+    room = Pointer(builder.inttoptr(builder.ptrtoint(slot, WORD), ADDRESS), first.dtype)
+    for index, vector in enumerate(vectors):
+        (room + index * first.lanes).store(vector)
+    builder.asm(ir.FunctionType(VOID, [ADDRESS]), "", "r,~{memory}", [room.code], side_effect=True)
+    return room
