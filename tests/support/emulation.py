@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from memory.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8
 from workloads.cpu.compiler import children, linker
-from workloads.cpu.simd import Vector, integers, select, splat
+from workloads.cpu.simd import Vector, select, splat
 from workloads.cpu.simd.emitter import emit
 from workloads.cpu.simd.targets import TARGETS, runnable_targets
 
@@ -36,7 +36,7 @@ def install(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(emit, "call", call)
             patch.setattr(objects, "_machine", lambda target: real_machine(host))
-            patch.setattr(integers, "_opaque", lambda x: x)
+            patch.setattr(emit, "opaque", lambda *registers: registers)
             return [(unit, objects.compile_unit(unit, target)) for unit in units]
 
     everything = (*runnable_targets(), *(emulated(each.name) for each in TARGETS))

@@ -27,6 +27,7 @@ def test_kernels_compile(each, monkeypatch):
     x = quantised(bench, quantised_conv(bench, x, 64, 3, 64), "int8")
     bench.graph.output("bytes", stored(quantised(bench, ops.tanh(ops.sigmoid(x)), "int8")))
     bench.graph.output("floats", ops.exp(bench.input((3, 21))))
+    bench.graph.output("abreast", ops.gelu(bench.conv(bench.input((1, 3, 6, 4)), 64)))
 
     def stop(self, workloads, progress=None):
         raise PlannedError({call.unit for workload in workloads for call in workload.every_call})

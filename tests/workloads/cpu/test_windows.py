@@ -120,6 +120,12 @@ def test_attention(bench, queries, keys, depth):
     assert ("→ Softmax →" in explanation) == (keys > 8)
 
 
+@pytest.mark.parametrize("activation", [ops.gelu, ops.silu, ops.tanh])
+def test_long_activations_in_epilogues(bench, activation):
+    y = activation(bench.conv(bench.input((1, 5, 9, 6)), bench.pick(21, 70)))
+    bench.check(activation(bench.conv(y, y.shape[-1], 3, y.shape[-1])))
+
+
 @pytest.mark.parametrize("columns", [32, 67, 128])
 def test_a_product_of_many_rows_packs_its_right_operand(bench, columns):
     depth = bench.between(1, 40)

@@ -35,6 +35,16 @@ class _Emitter:
         result = arguments[0].type
         return self.call(f"llvm.{name}.{mangled(result)}", result, *arguments)
 
+    def opaque(self, *registers: Code) -> list[Code]:
+        """The same vectors, as the results of one instruction that LLVM cannot see through."""
+        if self.target.machine != "x86_64":
+            return list(registers)
+        types, numbers = [register.type for register in registers], range(len(registers))
+        tied = ",".join([*["=v"] * len(types), *map(str, numbers)])
+        signature = ir.FunctionType(ir.LiteralStructType(types) if types[1:] else types[0], types)
+        same = self.builder.asm(signature, "", tied, registers, side_effect=False)
+        return [self.builder.extract_value(same, n) for n in numbers] if types[1:] else [same]
+
 
 emit = _Emitter()
 

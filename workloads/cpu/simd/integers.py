@@ -6,7 +6,6 @@ Each function gives the same bits on every target.
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
 from memory.dtypes import FLOAT32, INT16, INT32, UINT8, DataType
 from workloads.cpu.simd.emitter import INDEX, emit, llvm_type
@@ -85,11 +84,7 @@ def interleave(rows: Sequence[Vector], *, deals: bool) -> list[Vector]:
 
 def _opaque(x: Vector) -> Vector:
     """Stops LLVM from merging a shuffle with its neighbours into a slower general one."""
-    if emit.target.machine != "x86_64":
-        return x
-
-    signature = ir.FunctionType(x.code.type, [x.code.type])
-    return x.like(emit.builder.asm(signature, "", "=v,0", [x.code], side_effect=False))
+    return x.like(*emit.opaque(x.code))
 
 
 def nearest_integer(x: Vector) -> Vector:

@@ -16,14 +16,9 @@ from workloads.cpu.simd.values import Vector, join
 def abreast(x: Vector) -> Vector:
     """Has all the registers of a wide vector reach this point before any goes on."""
     parts = x.split(emit.target.lanes(x.dtype))
-    if len(parts) == 1 or emit.target.machine != "x86_64":
+    if len(parts) == 1:
         return x
-    codes = [part.code for part in parts]
-    types = [code.type for code in codes]
-    tied = ",".join(["=v"] * len(parts) + list(map(str, range(len(parts)))))
-    signature = ir.FunctionType(ir.LiteralStructType(types), types)
-    same = emit.builder.asm(signature, "", tied, codes, side_effect=False)
-    return join([part.like(emit.builder.extract_value(same, i)) for i, part in enumerate(parts)])
+    return join(list(map(parts[0].like, emit.opaque(*(part.code for part in parts)))))
 
 
 def parked(vectors: Sequence[Vector]) -> Pointer:
