@@ -126,7 +126,7 @@ def test_long_activations_in_epilogues(bench, activation):
     bench.check(activation(bench.conv(y, y.shape[-1], 3, y.shape[-1])))
 
 
-@pytest.mark.parametrize("columns", [32, 67, 128])
+@pytest.mark.parametrize("columns", [16, 64, 67, 128])
 def test_a_product_of_many_rows_packs_its_right_operand(bench, columns):
     depth = bench.between(1, 40)
     a, b = (

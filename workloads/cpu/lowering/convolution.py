@@ -107,9 +107,10 @@ def matmul(layer: MatMul, site: Site) -> list[Call]:
     """The right operand is read where it lies, and no extent is compiled in."""
     a, b = site.inputs
     *batch, rows, columns = site.out.shape
-    lanes, panel_stride = site.target.lanes(a.dtype), None
+    lanes, vectors, panel_stride = site.target.lanes(a.dtype), None, 0
     if isinstance(layer, PanelProduct):
         *outside, panel_stride, pitch, _ = b.strides
+        vectors = b.shape[-1] // lanes
         b = b.seen(View((*b.shape[:-3], *b.shape[-2:]), (*outside, pitch, 1)))
 
     def batch_strides(port: Port) -> Shape:
@@ -123,10 +124,12 @@ def matmul(layer: MatMul, site: Site) -> list[Call]:
     product = Product(
         (*lines, 1), rows, columns, a.shape[-1], a.dtype, a, strides[0], (1, rows), strides[1:]
     )
-    tile = product.tile(site, is_packed=False, vectors=panel_stride and b.shape[-1] // lanes)
+    tile = product.tile(site, is_packed=False, vectors=vectors)
     panel = lanes * tile.vectors
     outer_strides = stride_arguments((*b_strides, 0), 0)
-    weights = Operand(data=b.place, strides=(*outer_strides, panel_stride or Fixed(panel)))
+    weights = Operand(
+        data=b.place, strides=(*outer_strides, panel_stride if vectors else Fixed(panel))
+    )
     zeros = TensorHandle.of_constant(np.zeros(columns + panel, a.dtype))
     bias = Operand(data=zeros, strides=(*[Fixed(0)] * len(product.lines), Fixed(panel)))
     size = a.shape[-1] * columns * a.dtype.itemsize
