@@ -99,6 +99,19 @@ def test_blocks_that_run_depth_first(bench, seed):
     assert "bands" in bench.check(y + x if y.shape == x.shape else y)
 
 
+@pytest.mark.parametrize(
+    "window",
+    [
+        lambda bench, x: bench.conv(x, 6, 3, stride=2),
+        lambda bench, x: bench.conv(x, 6, (4, 2), 2, dilation=2, padding="valid"),
+        lambda bench, x: ops.max_pool(x, 3, stride=1, padding="same"),
+    ],
+)
+def test_windows_read_their_rows_from_a_ring(bench, window):
+    wide = bench.conv(bench.input((3, bench.between(40, 50), 37, 4)), 64)
+    assert "→" in bench.check(window(bench, wide))
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 @pytest.mark.parametrize("filters", [4, 32])
 def test_a_special_value_reaches_only_the_pixels_that_see_it(bench, special, filters):

@@ -18,9 +18,7 @@ from workloads.nodes import Node, Tensor, apply, standing_for
 from workloads.rewrite import Network, Site, rewrite
 
 _LARGE_TENSOR = 480 << 10
-_BAND_BYTES = 256 << 10
-_SMALL_BAND_BYTES, _MANY_BANDS = 96 << 10, 16
-"""Where the tensors are small, so are the bands, or they would be much of the arena."""
+_BAND_BYTES = 128 << 10
 _LONGEST_CHAIN = 6
 _FEWEST_BANDS = 4
 """Threads share out whole bands."""
@@ -148,6 +146,4 @@ def _band(run: Sequence[Node]) -> int | None:
     is_on_tiles = isinstance(head_of(run[-1].layer), _ON_TILES)
     most = min(rows, rows * run[0].output.shape[0] // (2 if is_on_tiles else _FEWEST_BANDS))
     least = -(-fewest // pixels)
-    room = _BAND_BYTES if is_on_tiles else max(_SMALL_BAND_BYTES, row_bytes * rows // _MANY_BANDS)
-    fitting = min(room, _BAND_BYTES) // row_bytes
-    return max(least, min(most, fitting)) if least <= most else None
+    return max(least, min(most, _BAND_BYTES // row_bytes)) if least <= most else None

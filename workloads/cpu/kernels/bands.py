@@ -1,11 +1,11 @@
-"""Runs other kernels in turn on a band of rows, through rolling buffers that stay in cache."""
+"""Runs other kernels in turn on a band of rows, through small buffers that stay in cache."""
 
 from __future__ import annotations
 
 from memory.dtypes import UINT8
 from memory.frozen import frozen
 from workloads.cpu.kernels.kernel import Kernel
-from workloads.cpu.simd import Block, Pointer, native, unrolled, vector_lanes
+from workloads.cpu.simd import Block, Pointer, native, unrolled
 from workloads.cpu.simd.structs import Struct, as_integer, from_word, struct
 from workloads.cpu.simd.system import call
 
@@ -25,6 +25,9 @@ class Link(Struct):
     """Its offset in the scratch memory."""
     row_bytes: int
     """Or 0 for the last kernel, which writes the real output."""
+    capacity: int
+    """The buffer's, in rows."""
+    is_ring: int
 
 
 class BandArguments(Block):
@@ -41,9 +44,11 @@ class BandArguments(Block):
 class Bands(Kernel):
     """A unit of work is one band.
 
-    The kernels have their own table of bases, at the start of the scratch memory: zero, one for
-    each link's buffer, and one for each tensor outside. A buffer's base moves back as the band
-    moves on, so the kernels know nothing of bands.
+    The kernels have their own table of bases, at the start of the scratch memory: zero, two for
+    each link (its tensor, and its buffer's end), and one for each tensor outside. A tensor's base
+    moves back as the band moves on, so the kernels know nothing of bands.
+
+    Where a window needs rows of the band before, the buffer is a ring: see `Image.ring`.
     """
 
     @native
@@ -52,22 +57,21 @@ class Bands(Kernel):
         bases[0] = 0
         for index in range(args.outside_count):
             base, offset = args.outside[2 * index], args.outside[2 * index + 1]
-            bases[1 + args.count + index] = args.bases[base] + offset
+            bases[1 + 2 * args.count + index] = args.bases[base] + offset
         own = scratch.view(UINT8) + args.shared_scratch
         for band in range(begin, end):
             for index in range(args.count):
                 link = self.link(args, index)
                 first, last = link.rows[2 * band], link.rows[2 * band + 1]
-                buffer, start = scratch.view(UINT8) + link.buffer, first
-                if band > begin and link.rows[2 * band - 1] > first:
-                    start = link.rows[2 * band - 1]
-                    dropped = (first - link.rows[2 * band - 2]) * link.row_bytes
-                    self.move_up(buffer, dropped, (start - first) * link.row_bytes)
-                bases[1 + index] = as_integer(buffer) - first * link.row_bytes
-                for each in range(link.passes):
-                    offset = each * link.units_per_pass
-                    low, high = start * link.units_per_row, last * link.units_per_row
-                    call(link.entry, link.arguments, offset + low, offset + high, bases, own)
+                start = max(first, link.rows[2 * band - 1]) if band > begin else first
+                top = first - first % link.capacity if link.is_ring else first
+                wrap, size = top + link.capacity, link.capacity * link.row_bytes
+                buffer = as_integer(scratch) + link.buffer
+                bases[1 + 2 * index] = buffer - wrap * link.row_bytes
+                self.compute(link, max(start, wrap), last, bases, own)
+                bases[1 + 2 * index] += size
+                self.compute(link, start, min(wrap, last), bases, own)
+                bases[2 + 2 * index] = buffer + size
         return 0
 
     @unrolled
@@ -75,6 +79,8 @@ class Bands(Kernel):
         return from_word(args.links, Link)[index]
 
     @native
-    def move_up(self, buffer: Pointer, distance: int, size: int) -> None:
-        for offset in range(0, size, vector_lanes(UINT8)):
-            (buffer + offset).store((buffer + (distance + offset)).load(vector_lanes(UINT8)))
+    def compute(self, link: Link, first: int, last: int, bases: Pointer, scratch: Pointer) -> None:
+        for each in range(link.passes if first < last else 0):
+            offset = each * link.units_per_pass
+            low, high = offset + first * link.units_per_row, offset + last * link.units_per_row
+            call(link.entry, link.arguments, low, high, bases, scratch)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from workloads.cpu.kernels.epilogue import Operand, locate
+from workloads.cpu.kernels.epilogue import Operand, is_fixed, locate
 from workloads.cpu.simd import Block, Pointer, select
+from workloads.cpu.simd.structs import as_integer
 from workloads.layers import Window
 
 
@@ -14,6 +15,9 @@ class Image(Block):
     width: int
     padding: Pointer
     """A row as long as a tile, full of the value that stands outside the image."""
+    ring: int
+    """If not 0, only so many elements are held: a row past `ring_end` lies that far back."""
+    ring_end: Pointer
 
 
 def row_start(
@@ -22,7 +26,11 @@ def row_start(
     """The pixel at `column` of the row that the output row `at` sees `tap_row` rows down."""
     *outer, y = at
     row = y * window.strides[0] - window.padding[0][0] + tap_row
-    inside = locate(image.pixels, [*outer, row, column])
+    inside = locate(image.pixels, [*outer, row])
+    if not is_fixed(image.ring, 0):
+        is_past = as_integer(inside) >= as_integer(image.ring_end)
+        inside = select(is_past, inside + -image.ring, inside)
+    inside += column * image.pixels.strides[-2]
     if not any(window.padding[0]):
         return inside
     return select((row >= 0) & (row < image.height), inside, image.padding)

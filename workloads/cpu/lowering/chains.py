@@ -46,10 +46,12 @@ def chain(layer: Chain, site: Site) -> list[Call]:
     pairs = itertools.pairwise(layer.parts)
     reaches = [reach(later.layer, earlier.output) or Reach() for earlier, later in pairs]
     outside = [port.handle for port in (*site.inputs, site.out) if port.handle.constant is None]
-    calls, tables = _lower_parts(layer, site, reaches, outside), _rows_needed(layer, reaches)
+    tables = _rows_needed(layer, reaches)
+    capacities = [max(1, int(np.ptp(table, 1).max())) for table in tables]
+    calls = _lower_parts(layer, site, reaches, outside, capacities)
 
     links = (Link * len(calls))()
-    offset = round_up(8 * (1 + len(calls) + len(outside)), ALIGNMENT)
+    offset = round_up(8 * (1 + 2 * len(calls) + len(outside)), ALIGNMENT)
     for index, (part, call, table) in enumerate(zip(layer.parts, calls, tables, strict=True)):
         rows = math.prod(part.output.shape[: layer.axis]) * row_count(part, layer.axis)
         row_bytes = part.output.nbytes // rows if index < len(reaches) else 0
@@ -60,9 +62,10 @@ def chain(layer: Chain, site: Site) -> list[Call]:
             rows=address_of(table),
             buffer=offset,
             row_bytes=row_bytes,
+            capacity=capacities[index],
+            is_ring=index < len(reaches) and reaches[index].overlap > 0,
         )
-        # Rows move up a whole vector at a time.
-        offset += round_up(int(np.ptp(table, 1).max()) * row_bytes, ALIGNMENT) + ALIGNMENT
+        offset += round_up(capacities[index] * row_bytes, ALIGNMENT)
     addresses = np.zeros((len(outside), 2), np.int64)
     arguments = BandArguments(
         links=ctypes.addressof(links),
@@ -88,20 +91,28 @@ def chain(layer: Chain, site: Site) -> list[Call]:
 
 
 def _lower_parts(
-    layer: Chain, site: Site, reaches: Sequence[Reach], outside: Sequence[TensorHandle]
+    layer: Chain,
+    site: Site,
+    reaches: Sequence[Reach],
+    outside: Sequence[TensorHandle],
+    capacities: Sequence[int],
 ) -> list[Call]:
     def at_base(info: TensorInfo, base: int) -> TensorHandle:
         handle = TensorHandle(info)
         handle.place(Address(base, 0))
         return handle
 
-    inside = {h: at_base(h.info, base) for base, h in enumerate(outside, 1 + len(layer.parts))}
+    inside = {h: at_base(h.info, base) for base, h in enumerate(outside, 1 + 2 * len(layer.parts))}
 
     def seen_inside(port: Port) -> Port:
         return replace(port, handle=inside.get(port.handle, port.handle))
 
-    outputs = [Port.of(at_base(part.output, base)) for base, part in enumerate(layer.parts, 1)]
-    outputs[-1] = seen_inside(site.out)
+    outputs = []
+    for index, (part, later) in enumerate(zip(layer.parts, reaches, strict=False)):
+        held = TensorInfo((capacities[index], *part.output.shape[2:]), part.output.dtype)
+        ring = at_base(held, 2 + 2 * index) if later.overlap else None
+        outputs.append(replace(Port.of(at_base(part.output, 1 + 2 * index)), ring=ring))
+    outputs.append(seen_inside(site.out))
     calls = []
     for index, (part, inputs) in enumerate(with_inputs(layer, site)):
         own = [*outputs[:index][-1:], *map(seen_inside, inputs)]

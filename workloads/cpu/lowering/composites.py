@@ -16,7 +16,7 @@ from workloads.layers.movement import View
 def fused(layer: Fused, site: Site) -> Sequence[Call]:
     table = View(site.out.shape, (0,) * len(site.out.shape))
     ports = [
-        Port(port.handle, view or table, port.dtype, is_table=view is None)
+        Port(port.handle, view or table, port.dtype, view is None, port.ring)
         for port, view in zip(site.inputs, layer.views, strict=True)
     ]
     own, operands = ports[: layer.head_inputs], ports[layer.head_inputs :]

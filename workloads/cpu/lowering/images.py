@@ -6,6 +6,7 @@ from memory import Shape, TensorHandle
 from workloads.cpu.kernels.epilogue import Operand
 from workloads.cpu.kernels.windows import Image
 from workloads.cpu.lowering.site import Port, stride_arguments
+from workloads.cpu.simd import Fixed
 from workloads.layers import Window
 
 
@@ -46,4 +47,6 @@ def image(
         height=size[0],
         width=size[1],
         padding=TensorHandle.of_constant(padding),
+        ring=x.ring.info.size if x.ring else Fixed(0),
+        ring_end=x.ring or Fixed(0),
     )

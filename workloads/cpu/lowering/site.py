@@ -27,6 +27,8 @@ class Port:
     view: View
     dtype: DataType
     is_table: bool = False
+    ring: TensorHandle | None = None
+    """If a chain holds it in a ring: a handle of the ring's size, placed at the ring's end."""
 
     @classmethod
     def of(cls, handle: TensorHandle) -> "Port":
