@@ -72,11 +72,15 @@ def main(folder, kind, engine, seed, seconds):
             __import__(_INSTRUMENTED[kind])
     counts, random, end = Counter(), Random(seed), time.monotonic() + seconds
     subject = subject_of(folder, kind, counts)
-    notes = os.open(folder / "counts", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    # Kept open, since a file that is emptied and closed for each case goes to the disk each time.
+    current, notes = (
+        os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        for name in ("current", "counts")
+    )
 
     def attempt(case):
         counts["cases"] += 1
-        (folder / "current").write_bytes(case)
+        os.ftruncate(current, os.pwrite(current, case, 0))
         os.pwrite(notes, json.dumps(counts).encode(), 0)
         signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
         try:
