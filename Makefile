@@ -24,9 +24,11 @@ test: lint
 # The soaks and Ray keep every core busy and have deadlines, so they run by themselves.
 ALONE := tests/pipeline/runtime/test_soak.py tests/examples/test_services.py
 
-# One emulated target stands for the rest, since each takes minutes.
+# An emulated target takes minutes, so a part of one stands for them all.
+SAMPLE := avx512-vbmi and (test_windows or test_integers)
+
 test-all: test $(VENV)/.installed-ray
-	$(BIN)/pytest -n 2 --dist worksteal -m slow -k "not emulated or avx512-vbmi" $(ALONE:%=--ignore=%)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow -k "not emulated or $(SAMPLE)" $(ALONE:%=--ignore=%)
 	$(BIN)/pytest -m slow $(ALONE)
 
 test-emulated: $(VENV)/.installed-dev
