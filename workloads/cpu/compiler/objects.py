@@ -43,6 +43,9 @@ def _module(unit: Unit, target: Target) -> typing.Any:
         annotations = typing.get_type_hints(routine)
         parameters = list(inspect.signature(routine).parameters)
         exported = ir.Function(module, ir.FunctionType(WORD, [WORD] * len(parameters)), name)
+        # Or a spilled vector may straddle two cache lines, or in one process in ten two pages.
+        exported.attributes.alignstack = target.vector_bytes
+        exported.attributes.add("nounwind")  # llvmlite prints no alignment on an empty set
         builder = emit.builder = ir.IRBuilder(exported.append_basic_block())
         arguments = [
             to_numba(from_word(Vector(word, INT64), annotations[parameter]))
