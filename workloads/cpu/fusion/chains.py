@@ -95,12 +95,9 @@ def _attention(last: Node, network: Network) -> list[Node]:
         return []
     run = [first, middle, last]
     fits = last.output.shape[:-1] == weights.shape[:-1] and weights.shape[-2] >= _QUERY_GRAIN
-    is_ours = all(node.backend == last.backend for node in run)
-    return (
-        run
-        if fits and is_ours and all(_reads_in_order_and_alone(n, network) for n in run[1:])
-        else []
-    )
+    is_ours = first.backend == middle.backend == last.backend
+    is_private = all(_reads_in_order_and_alone(node, network) for node in run[1:])
+    return run if fits and is_ours and is_private else []
 
 
 def _by_queries(run: Sequence[Node]) -> Chain:

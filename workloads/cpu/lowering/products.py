@@ -121,9 +121,8 @@ def with_constant_weights(site: Site, product: Product, weights: Array, bias: Ar
         narrowed = stored if half is None else packing.as_half(stored, half)
         return packing.pack_panels(narrowed.reshape(shape), *order)
 
-    packed = site.constants.derived(
-        weights, (dtype, shape, order, is_dealt and site.out.dtype), pack
-    )
+    recipe = dtype, shape, order, site.out.dtype.itemsize * is_dealt
+    packed = site.constants.derived(weights, recipe, pack)
     centred = packing.centred_bias(bias, weights, product.zero_point, x, site.target)
     if product.is_crossed:
         centred = centred - packing.crossed_products(weights)
@@ -147,11 +146,8 @@ def _suits_dealing(site: Site, product: Product, tile: Tile) -> bool:
     """Whether each row of the tile packs into whole registers."""
     size = site.out.dtype.itemsize
     packs = product.total == INT32 and size < 4 and tile.vectors % (4 // size) == 0
-    is_plain = (
-        product.groups == tile.fold == 1
-        and product.filters >= tile.vectors * site.target.lanes(INT32)
-    )
-    return packs and is_plain and can_deal(site)
+    fills_a_panel = product.filters >= tile.vectors * site.target.lanes(INT32)
+    return packs and fills_a_panel and product.groups == tile.fold == 1 and can_deal(site)
 
 
 def call(
