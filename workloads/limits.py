@@ -27,9 +27,13 @@ def _volume(extents: Sequence[int]) -> int:
     return math.prod([max(int(extent), 1) for extent in extents])
 
 
+def require_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise LimitError(f"a tensor of {count} axes is over the limit of {MOST_AXES}")
+
+
 def require_tensor(info: TensorInfo) -> None:
-    if len(info.shape) > MOST_AXES:
-        raise LimitError(f"a tensor of {info.ndim} axes is over the limit of {MOST_AXES}")
+    require_axes(len(info.shape))
     if not 0 < info.size <= MOST_ELEMENTS and _volume(info.shape) > MOST_ELEMENTS:
         raise LimitError(f"{info} is over the limit of {MOST_ELEMENTS:,} elements")
 

@@ -30,6 +30,14 @@ def test_a_negative_extent_is_no_free_dimension():
     assert "cannot broadcast to (-1,)" in refusal(single_node("ConstantOfShape", [-1]).model)
 
 
+@pytest.mark.parametrize("axes", [33, 65])
+@pytest.mark.parametrize("kind", ["Expand", "Reshape", "Unsqueeze", "ConstantOfShape"])
+def test_too_many_axes_from_a_shape_tensor(kind, axes):
+    numbers = np.arange(axes - 1) if kind == "Unsqueeze" else np.ones(axes, np.int64)
+    inputs = [numbers] if kind == "ConstantOfShape" else [Fed(X[0, 0, :1]), numbers]
+    assert f"{axes} axes is over the limit" in refusal(single_node(kind, *inputs).model)
+
+
 def test_a_zero_point_outside_its_type():
     x = Tensor(X.astype(np.int8), 1.0, 300).having(isVariable=True)
     assert "300 does not fit int8" in refusal(model_bytes(Graph(Op("DEQUANTIZE", [x], result()))))

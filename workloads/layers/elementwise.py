@@ -9,6 +9,7 @@ from memory import InvalidArgumentError, Shape, TensorInfo, is_float
 from memory.dtypes import BOOL, FLOAT32, DataType
 from memory.frozen import frozen
 from workloads.layers.base import Layer, expect, listing, require, require_one_type
+from workloads.limits import require_axes
 
 
 class Signature(NamedTuple):
@@ -139,6 +140,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     distinct = set(shapes) - {()}
     if len(distinct) == 1:
         return distinct.pop()
+    require_axes(max(map(len, distinct), default=0))
     try:
         return np.broadcast_shapes(*distinct)
     except ValueError:
