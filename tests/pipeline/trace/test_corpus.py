@@ -46,7 +46,11 @@ def test_traced_tensors_are_the_peers(name):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_profile_accounts_for_every_multiplication(name):
+@pytest.mark.parametrize("skips_work", [False, True])
+def test_a_profile_accounts_for_every_multiplication(name, skips_work, monkeypatch):
+    if not skips_work:
+        monkeypatch.setattr("workloads.cpu.fusion.prune", lambda network, *_: network)
+        monkeypatch.setattr("pipeline.graph.passes.pick_early", lambda network: network)
     case = corpus_case(name)
     with pipeline.load(case.path) as model:
         found = model.profile(case.samples[0], runs=1)
@@ -54,6 +58,8 @@ def test_a_profile_accounts_for_every_multiplication(name):
     made = sum(each.macs for each in found.workloads)
     if any("Winograd" in each.layer for each in found.workloads):
         assert found.macs / 4 <= made < found.macs
+    elif skips_work:
+        assert made <= found.macs
     else:
         assert made == found.macs
     assert products <= {node for each in found.workloads if each.macs for node in each.nodes}
