@@ -7,11 +7,11 @@ are called as `entry(inputs, outputs, patience)`, and own no Python object but t
 
 import ctypes
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from memory import Array
 from memory.dtypes import INT32, INT64
+from memory.frozen import frozen
 from memory.handles import ARENA
 from pipeline.runtime.scheduler.execution import execute_alone
 from pipeline.runtime.scheduler.native import (
@@ -132,7 +132,7 @@ def start(address: int, arguments: Pointer, count: int) -> Any:
     return _python("PyLong_FromLong", 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheduler(Unit):
     def exports(self) -> Mapping[str, Callable[..., int]]:
         routines: list[Callable[..., int]] = [run_here, start, work, cancel, collect, stop]

@@ -5,12 +5,12 @@ blended: at a sharp edge, YUV often lies outside RGB's range, and clipping after
 up to 8 levels from converting the whole frame first.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from memory.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from memory.frozen import frozen
 from workloads.cpu.kernels.frame_colours import (
     Colours,
     Conversion,
@@ -60,7 +60,7 @@ class Lines(NamedTuple):
 SCRATCH_BYTES_PER_COLUMN = 10 * _WORD
 
 
-@dataclass(frozen=True)
+@frozen
 class Frames(Kernel):
     """A unit of work is one output row. Sizes, strides and formats are all read at run time."""
 

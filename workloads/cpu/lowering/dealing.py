@@ -25,9 +25,10 @@ def dealt(site: Site, dtype: DataType, count: int) -> tuple[Site, Array]:
     within, order = dealt_order(site.target, dtype.itemsize), np.arange(site.out.shape[-1])
     blocks = order[: count - count % len(within)].reshape(-1, len(within))
     blocks[:] = blocks[:, within]
+    varying = _varying(site)
     operands = [
         replace(port, handle=TensorHandle.of_constant(port.value.reshape(-1)[order]))
-        if port in _varying(site)
+        if port in varying
         else port
         for port in site.operands
     ]
